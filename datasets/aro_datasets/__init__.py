@@ -1,0 +1,1 @@
+"""Labelled images: readers, checks, shards, the node cache and object storage."""

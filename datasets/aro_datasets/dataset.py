@@ -1,0 +1,82 @@
+"""What every dataset looks like, whatever it was read from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from aro_datasets.errors import AroError
+
+SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+"""Our name for each split, and the names that datasets use."""
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """The labels of one image, in pixels of the image as displayed (after EXIF rotation)."""
+
+    width: int
+    height: int
+    boxes: NDArray[np.float32]
+    """A row of left, top, right, bottom for each object."""
+    labels: NDArray[np.int32]
+    crowd: NDArray[np.bool_]
+    """Not trained on; a detection there counts neither as right nor as wrong."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    name: str
+    image: bytes
+    """The user's file, unchanged."""
+    annotation: Annotation
+
+
+class SplitCounts(msgspec.Struct, frozen=True):
+    images: int
+    boxes: int
+    backgrounds: int
+    boxes_per_class: list[int]
+
+
+class Note(msgspec.Struct, frozen=True):
+    """Something that was corrected or assumed while reading."""
+
+    what: str
+    count: int
+    examples: list[str]
+
+
+class Summary(msgspec.Struct, frozen=True):
+    format: str
+    classes: list[str]
+    splits: dict[str, SplitCounts]
+    fingerprint: str
+    """A hash of the images and labels in order: the same for a dataset and its shards, wherever they lie."""
+    notes: list[Note]
+    errors: list[str]
+
+
+class Dataset(ABC):
+    location: str
+    summary: Summary
+
+    @abstractmethod
+    def _samples(self, split: str) -> Iterator[Sample]: ...
+
+    def samples(self, split: str) -> Iterator[Sample]:
+        self.refuse_errors()
+        if split not in self.summary.splits:
+            raise AroError(f"{self.location} has no {split} split. It has: {', '.join(self.summary.splits)}.")
+        return self._samples(split)
+
+    def refuse_errors(self, shown: int = 20) -> None:
+        errors = self.summary.errors
+        if errors:
+            lines = errors[:shown]
+            if len(errors) > shown:
+                lines.append(f"and {len(errors) - shown} more, which `aro data inspect` lists")
+            raise AroError("\n  ".join([f"{self.location} cannot be used until this is fixed:", *lines]))

@@ -1,0 +1,32 @@
+"""Errors that the user can act on. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+
+class AroError(Exception):
+    """Names a cause and, where there is one, the remedy."""
+
+
+class StoreError(AroError):
+    """A folder or bucket could not be read or written."""
+
+
+class MissingObjectError(StoreError):
+    """The store answered, and holds no such key."""
+
+
+def refuse_unknown(names: Iterable[object], known: Collection[str], kind: str) -> None:
+    """Raise for the first of `names` that is not known, offering the nearest that is."""
+    for name in names:
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.4)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            raise AroError(f"Unknown {kind} {name!r}.{hint} Known: {', '.join(known)}.")
+
+
+def refuse_newer(found: int, supported: int, what: str) -> None:
+    if found > supported:
+        raise AroError(
+            f"{what} has format version {found}, and this release reads up to {supported}. Upgrade aro-cluster."
+        )

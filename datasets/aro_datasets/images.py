@@ -1,0 +1,42 @@
+"""Image decoding, and work on many images at once."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar, cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from aro_datasets.errors import AroError
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def decode(data: bytes, name: str) -> NDArray[np.uint8]:
+    """RGB rows, turned upright as the EXIF tag says."""
+    try:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise AroError(f"{name}: not a readable image. Replace or remove it.")
+    return cast(NDArray[np.uint8], pixels)
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on every core. Unlike `Executor.map`, it reads only a little ahead, so memory stays bounded."""
+    workers = os.cpu_count() or 1
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 4 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

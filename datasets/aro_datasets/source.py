@@ -1,0 +1,113 @@
+"""A dataset as its user has it: read in place, checked and counted, never changed."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from aro_datasets.checks import Findings, clean_boxes
+from aro_datasets.dataset import SPLIT_NAMES, Annotation, Dataset, Sample, SplitCounts, Summary
+from aro_datasets.errors import AroError
+from aro_datasets.images import decode, in_parallel
+from aro_datasets.readers import list_dataset
+from aro_datasets.readers.listing import Entry
+
+CARVED_SHARE = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class _Checked:
+    path: Path
+    digest: bytes
+    annotation: Annotation
+
+
+class SourceDataset(Dataset):
+    def __init__(self, source: Path) -> None:
+        source = source.expanduser().absolute()
+        self.location = str(source)
+        findings = Findings()
+        listing = list_dataset(source, findings)
+        splits = {split: list(_check(entries, findings)) for split, entries in listing.splits.items()}
+        if "val" not in splits and splits.get("train"):
+            splits["train"], splits["val"] = _carve(splits["train"], findings)
+        self._splits = {split: splits[split] for split in SPLIT_NAMES if split in splits}
+        counts = {split: _count(images, len(listing.classes)) for split, images in self._splits.items()}
+        _check_splits(self._splits, counts, findings)
+        fingerprint = _fingerprint(listing.classes, self._splits)
+        self.summary = Summary(listing.format, listing.classes, counts, fingerprint, findings.notes(), findings.errors)
+
+    def _samples(self, split: str) -> Iterator[Sample]:
+        for image in self._splits[split]:
+            data = image.path.read_bytes()
+            if hashlib.sha256(data).digest() != image.digest:
+                raise AroError(f"{image.path} changed while it was being read. Run the command again.")
+            yield Sample(image.path.name.encode(errors="replace").decode(), data, image.annotation)
+
+
+def _measure(entry: Entry) -> tuple[bytes, int, int] | str:
+    """The image's digest, width and height, or what is wrong with it."""
+    try:
+        data = entry.image.read_bytes()
+        height, width = decode(data, str(entry.image)).shape[:2]
+    except (AroError, OSError) as error:
+        return str(error)
+    return hashlib.sha256(data).digest(), width, height
+
+
+def _check(entries: list[Entry], findings: Findings) -> Iterator[_Checked]:
+    for entry, measured in zip(entries, in_parallel(_measure, entries), strict=True):
+        if isinstance(measured, str):
+            findings.errors.append(measured)
+            continue
+        digest, width, height = measured
+        try:
+            yield _Checked(entry.image, digest, clean_boxes(entry.read_boxes(width, height), width, height, findings))
+        except (AroError, OSError) as error:
+            findings.errors.append(str(error))
+
+
+def _carve(images: list[_Checked], findings: Findings) -> tuple[list[_Checked], list[_Checked]]:
+    """Hold out the lowest hashes: the same choice on every machine, and copies of an image stay together."""
+    digests = sorted({image.digest for image in images})
+    held_out = set(digests[: max(1, round(len(digests) * CARVED_SHARE))])
+    val = [image for image in images if image.digest in held_out]
+    for image in val:
+        findings.note("training images held out, since there is no validation split", image.path)
+    return [image for image in images if image.digest not in held_out], val
+
+
+def _count(images: list[_Checked], class_count: int) -> SplitCounts:
+    labels = [image.annotation.labels[~image.annotation.crowd] for image in images]
+    per_class = np.bincount(np.concatenate([np.empty(0, np.int32), *labels]), minlength=class_count)
+    return SplitCounts(len(images), int(per_class.sum()), sum(not len(row) for row in labels), per_class.tolist())
+
+
+def _check_splits(splits: dict[str, list[_Checked]], counts: dict[str, SplitCounts], findings: Findings) -> None:
+    trained_on = {image.digest for image in splits.get("train", [])}
+    for split in ("val", "test"):
+        for image in splits.get(split, []):
+            if image.digest in trained_on:
+                findings.note(f"{split} images that are training images too, which flatters the scores", image.path)
+    if findings.errors:
+        return  # They are the likely cause of an empty split.
+    for split in ("train", "val"):
+        if split not in counts or not counts[split].images:
+            findings.errors.append(f"The {split} split has no images.")
+        elif not counts[split].boxes:
+            findings.errors.append(f"The {split} split has no boxes. Each label file must be named as its image is.")
+
+
+def _fingerprint(classes: list[str], splits: dict[str, list[_Checked]]) -> str:
+    # Runs store this value, so its definition is part of their format.
+    digest = hashlib.sha256(msgspec.json.encode(classes))
+    for split, images in splits.items():
+        digest.update(f"{split}:{len(images)}:".encode())
+        for image in images:
+            annotation = image.annotation
+            digest.update(image.digest + f"{len(annotation.labels)}:".encode())
+            digest.update(annotation.boxes.tobytes() + annotation.labels.tobytes() + annotation.crowd.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Our detectors: models, loss, augmentation, training and evaluation."""
