@@ -1,0 +1,149 @@
+"""Batched augmentation. Mosaic, affine and flips are one resampling; colour is one matrix for each image.
+
+Each sample is cut from a plane on which four images meet at the origin. Without mosaic, only the one to
+the lower right is there.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from aro_detector.data import GREY, DeviceSplit
+
+TILES = 4
+DRAWS = 14
+"""Uniform numbers that one sample uses."""
+
+_MIN_SIDE = 2.0
+_MIN_VISIBLE = 0.2
+_LUMA = (0.299, 0.587, 0.114)
+
+
+class Batch(NamedTuple):
+    """Boxes lie in one list for the whole batch. Its length is fixed, and `valid` marks the real ones."""
+
+    images: Tensor
+    boxes: Tensor
+    """(4, capacity): centre x, centre y, width, height."""
+    labels: Tensor
+    image_index: Tensor
+    valid: Tensor
+
+
+def plan_epoch(rng: np.random.Generator, image_count: int, batch: int) -> tuple[Tensor, Tensor]:
+    """The images (steps, batch, TILES) and uniform draws (steps, batch, DRAWS) of an epoch.
+
+    Each tile runs through every image. The last step is filled up from the start.
+    """
+    shape = math.ceil(image_count / batch), batch
+    picks = np.stack([np.resize(rng.permutation(image_count), shape) for _ in range(TILES)], -1)
+    return torch.from_numpy(picks), torch.from_numpy(rng.random((*shape, DRAWS), np.float32))
+
+
+class Augmenter:
+    def __init__(self, split: DeviceSplit, batch: int) -> None:
+        self._split = split
+        device = split.images.device
+        counts = [int((~annotation.crowd).sum()) for annotation in split.annotations]
+        # No step of `plan_epoch` can hold more boxes than this, so none is ever left out.
+        capacity = TILES * sum(sorted(counts * math.ceil(batch / len(counts)))[-batch:])
+        self._slots = torch.arange(capacity, device=device)
+        self._pixels = torch.arange(split.imgsz, device=device) + (0.5 - split.imgsz / 2)
+        self._tile_side = torch.tensor([[0.0, 0.0], [-1.0, 0.0], [0.0, -1.0], [-1.0, -1.0]], device=device)
+        self._identity = torch.eye(3, device=device)
+        self._to_grey = torch.tensor([_LUMA] * 3, device=device)
+        self._quarter_turn = torch.tensor([[0, -1, 1], [1, 0, -1], [-1, 1, 0]], device=device) / math.sqrt(3)
+
+    def __call__(self, picks: Tensor, draws: Tensor, hyper: Mapping[str, Tensor], progress: Tensor) -> Batch:
+        chances, spreads = draws[:, :3].T, 2 * draws[:, 3:].T - 1
+        mosaic = (chances[0] < hyper["mosaic"]) & (progress < 1 - hyper["mosaic_off"])
+        present = mosaic[:, None] | (self._tile_side == 0).all(1)
+        sizes = self._split.sizes[picks] * present[..., None]
+        origins = sizes * self._tile_side
+
+        matrix = _affine(chances[1:], spreads[:4], hyper)
+        imgsz = self._split.imgsz
+        centre = torch.where(mosaic[:, None], spreads[4:6].T * imgsz / 2, sizes[:, 0] / 2)
+        centre = centre + spreads[6:8].T * hyper["translate"] * imgsz
+
+        images = self._recolour(self._resample(picks, sizes, matrix, centre), spreads[8:], hyper)
+        return Batch(images, *self._move_boxes(picks, present, origins, matrix, centre))
+
+    def _resample(self, picks: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor) -> Tensor:
+        """(batch, 3, imgsz, imgsz) on 0..255: each output pixel looks up its place on the plane."""
+        imgsz = self._split.imgsz
+        a, b, c, d = matrix[..., None, None]
+        determinant = a * d - b * c
+        across, down = self._pixels / determinant, self._pixels[:, None] / determinant
+        x = d * across + (centre[:, 0, None, None] - b * down)
+        y = (centre[:, 1, None, None] - c * across) + a * down
+        left, above = (x < 0).float(), (y < 0).float()
+        tile = left + 2 * above
+        index = tile.flatten(1).long()
+        width, height = (sizes[..., axis].gather(1, index).view_as(x) for axis in range(2))
+        outside = (x.abs() >= width) | (y.abs() >= height)
+        # Half a pixel in from the edge, so that neither padding nor the next tile bleeds in.
+        x = torch.minimum((x + left * width).clamp(min=0.5), width - 0.5)
+        y = torch.minimum((y + above * height).clamp(min=0.5), height - 0.5) + tile * imgsz
+        x = (x * (2 / imgsz) - 1).masked_fill(outside, -2)
+        grid = torch.stack([x, y * (2 / (TILES * imgsz)) - 1], -1)
+        tiles = self._split.images.index_select(0, picks.flatten()).view(len(picks), TILES * imgsz, imgsz, 3)
+        # Sampling gives zero outside, so it is done relative to the grey.
+        return F.grid_sample(tiles.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False).add_(GREY)
+
+    def _recolour(self, images: Tensor, spreads: Tensor, hyper: Mapping[str, Tensor]) -> Tensor:
+        hue, saturation, brightness = spreads[..., None, None]
+        angle = hue * hyper["hue"] * 2 * math.pi
+        # Rodrigues' rotation about the grey axis.
+        turn = angle.cos() * self._identity + angle.sin() * self._quarter_turn + (1 - angle.cos()) / 3
+        saturate = torch.lerp(self._to_grey, self._identity, 1 + saturation * hyper["saturation"])
+        matrix = saturate @ turn * (1 + brightness * hyper["brightness"]) / 255
+        pixels = images.flatten(2).mT @ matrix.mT
+        return pixels.clamp_(0, 1).mT.view(images.shape)
+
+    def _move_boxes(
+        self, picks: Tensor, present: Tensor, origins: Tensor, matrix: Tensor, centre: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        split = self._split
+        counts = (split.box_counts[picks] * present).flatten()
+        ends = counts.cumsum(0)
+        filled = self._slots < ends[-1]
+        tile = torch.searchsorted(ends, self._slots, right=True) * filled
+        source = (split.first_box[picks.flatten()[tile]] + self._slots - (ends - counts)[tile]) * filled
+        image_index = tile // TILES
+
+        corners = split.boxes[source].T
+        x, y = (corners[:2] + corners[2:]) / 2 + (origins - centre[:, None]).flatten(0, 1)[tile].T
+        width, height = corners[2:] - corners[:2]
+        a, b, c, d = matrix[:, image_index]
+        middle = torch.stack([a * x + b * y, c * x + d * y]) + split.imgsz / 2
+        # The bounds of the box's inscribed ellipse: those of its corners overgrow a rotated object.
+        size = torch.stack([torch.hypot(a * width, b * height), torch.hypot(c * width, d * height)])
+        low, high = (middle - size / 2).clamp(0, split.imgsz), (middle + size / 2).clamp(0, split.imgsz)
+        seen = high - low
+        sliver = ((seen < _MIN_SIDE) & (seen < 0.9 * size)).any(0)
+        valid = filled & ~sliver & (seen[0] * seen[1] > _MIN_VISIBLE * size[0] * size[1])
+        return torch.cat([(low + high) / 2, seen.clamp(min=1e-2)]), split.labels[source], image_index, valid
+
+
+def _affine(chances: Tensor, spreads: Tensor, hyper: Mapping[str, Tensor]) -> Tensor:
+    """(4, batch): row by row, the matrix from the plane to the output. It rotates, shears, zooms and flips."""
+    zoom = 1 + spreads[0] * hyper["scale"]
+    angle = torch.deg2rad(spreads[1] * hyper["degrees"])
+    shear_x, shear_y = torch.deg2rad(spreads[2:] * hyper["shear"]).tan()
+    zoom_x = torch.where(chances[0] < hyper["fliplr"], -zoom, zoom)
+    zoom_y = torch.where(chances[1] < hyper["flipud"], -zoom, zoom)
+    cos, sin = angle.cos(), angle.sin()
+    return torch.stack(
+        [
+            zoom_x * (cos + shear_x * sin),
+            zoom_x * (shear_x * cos - sin),
+            zoom_y * (shear_y * cos + sin),
+            zoom_y * (cos - shear_y * sin),
+        ]
+    )

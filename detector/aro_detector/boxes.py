@@ -1,0 +1,46 @@
+"""Overlap measures. The first dimension of a box tensor is centre x, centre y, width, height."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_EPSILON = 1e-7
+
+
+class _Overlap(NamedTuple):
+    iou: Tensor
+    offset: Tensor
+    """Between the centres, in x and y."""
+    enclosing: Tensor
+    """Width and height of the smallest box around both."""
+
+
+def _overlap(a: Tensor, b: Tensor) -> _Overlap:
+    offset = a[:2] - b[:2]
+    mean_size = (a[2:] + b[2:]) / 2
+    apart = torch.maximum(offset.abs(), (a[2:] - b[2:]).abs() / 2)
+    shared_width, shared_height = (mean_size - apart).clamp(min=0)
+    shared = shared_width * shared_height
+    return _Overlap(shared / (a[2] * a[3] + b[2] * b[3] - shared + _EPSILON), offset, mean_size + apart)
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    return _overlap(a, b).iou
+
+
+def diou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU less the squared distance of the centres, as a share of the enclosing box's diagonal."""
+    overlap, offset, enclosing = _overlap(a, b)
+    return overlap - offset.square().sum(0) / (enclosing.square().sum(0) + _EPSILON)
+
+
+def siou_loss(predicted: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss of eqs. 16-22, and the plain IoU."""
+    overlap, offset, enclosing = _overlap(predicted, target)
+    # Eq. 16 is sin(2 alpha), which needs no arcsine and stays defined where the centres meet.
+    angle = 2 * (offset[0] * offset[1]).abs() / (offset.square().sum(0) + 1e-4)
+    distance = (1 - torch.exp((angle - 2) * (offset / (enclosing + _EPSILON)).square())).sum(0)
+    mismatch = (predicted[2:] - target[2:]).abs() / torch.maximum(predicted[2:], target[2:])
+    shape = (1 - torch.exp(-mismatch)).square().square().sum(0)
+    return 1 - overlap + (distance + shape) / 2, overlap

@@ -1,0 +1,174 @@
+"""Convolutional blocks that the models share."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+Activation = Callable[[int], nn.Module]
+"""Takes the number of channels."""
+
+
+def silu(channels: int) -> nn.Module:
+    return nn.SiLU()
+
+
+def linear(channels: int) -> nn.Module:
+    return nn.Identity()
+
+
+class Foldable(nn.Module):
+    """A block with a cheaper equivalent for inference."""
+
+    def folded(self) -> nn.Module:
+        raise NotImplementedError
+
+
+class Conv(Foldable):
+    """Convolution, batch norm and activation. With `FReLU` it is the paper's CBF."""
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, act: Activation = silu, groups: int = 1
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, bias=False)
+        self.norm = nn.BatchNorm2d(outputs, eps=1e-3)
+        self.act = act(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.act(self.norm(self.conv(x)))
+        return y
+
+    def folded_conv(self) -> nn.Conv2d:
+        return fuse_conv_bn_eval(self.conv, self.norm)
+
+    def folded(self) -> nn.Module:
+        return nn.Sequential(self.folded_conv(), self.act)
+
+
+class FReLU(nn.Module):
+    """Funnel activation (eqs. 6-7): the larger of a value and a learned function of its window."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.funnel = Conv(channels, channels, 3, act=linear, groups=channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Equal to max(x, funnel), whose backward pass takes several times as long.
+        return x + F.relu(self.funnel(x) - x)
+
+
+class Focus(nn.Sequential):
+    """Halves the resolution without loss, by moving each 2x2 patch into the channels."""
+
+    def __init__(self, outputs: int, act: Activation) -> None:
+        super().__init__(nn.PixelUnshuffle(2), Conv(12, outputs, 3, act=act))
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, channels: int, shortcut: bool) -> None:
+        super().__init__()
+        self.body = nn.Sequential(Conv(channels, channels), Conv(channels, channels, 3))
+        self.shortcut = shortcut
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.body(x)
+        return x + y if self.shortcut else y
+
+
+class CrossStage(nn.Module):
+    """Cross-stage partial block: half the width passes through `body`, half goes around it."""
+
+    def __init__(self, inputs: int, outputs: int, body: nn.Module, act: Activation = silu) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.split = Conv(inputs, 2 * half, act=act)  # Both paths' 1x1 convolutions as one.
+        self.body = body
+        self.join = Conv(2 * half, outputs, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        through, around = self.split(x).chunk(2, 1)
+        through = through.contiguous(memory_format=torch.channels_last)
+        y: Tensor = self.join(torch.cat([self.body(through), around], 1))
+        return y
+
+
+class CSP(CrossStage):
+    def __init__(self, inputs: int, outputs: int, depth: int, shortcut: bool = True) -> None:
+        super().__init__(inputs, outputs, nn.Sequential(*(Bottleneck(outputs // 2, shortcut) for _ in range(depth))))
+
+
+class PoolPyramid(nn.Module):
+    """Max pools of size 1, 5, 9 and 13 side by side. Each is the last one pooled again by 5."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = [x]
+        for _ in range(3):
+            pooled.append(F.max_pool2d(pooled[-1], 5, 1, 2))
+        return torch.cat(pooled, 1)
+
+
+class SPP(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(Conv(channels, channels // 2), PoolPyramid(), Conv(2 * channels, channels))
+
+
+class SPPCSP(CrossStage):
+    def __init__(self, channels: int, act: Activation) -> None:
+        body = nn.Sequential(PoolPyramid(), Conv(2 * channels, channels // 2, act=act))
+        super().__init__(channels, channels, body, act)
+
+
+class RepConv(Foldable):
+    """A 3x3, a 1x1 and an identity branch in training; one 3x3 convolution afterwards."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.wide = Conv(channels, channels, 3, act=linear)
+        self.point = Conv(channels, channels, 1, act=linear)
+        self.identity = nn.BatchNorm2d(channels, eps=1e-3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(self.wide(x) + self.point(x) + self.identity(x))
+
+    @torch.no_grad()
+    def folded(self) -> nn.Module:
+        conv, point = self.wide.folded_conv(), self.point.folded_conv()
+        norm = self.identity
+        assert conv.bias is not None and point.bias is not None
+        assert norm.running_var is not None and norm.running_mean is not None
+        gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+        conv.weight[:, :, 1, 1] += point.weight[:, :, 0, 0] + gain.diag()
+        conv.bias += point.bias + norm.bias - gain * norm.running_mean
+        return nn.Sequential(conv, nn.SiLU())
+
+
+class SimAM(nn.Module):
+    """Parameter-free attention (eqs. 11-14), with the variance over HW - 1 as its authors compute it."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        deviation = (x - x.mean((2, 3), keepdim=True)).square()
+        count = max(x.shape[2] * x.shape[3] - 1, 1)
+        variance = deviation.sum((2, 3), keepdim=True, dtype=torch.float32) / count
+        return x * torch.sigmoid(deviation / (4 * (variance + 1e-4)).to(deviation.dtype) + 0.5).to(x.dtype)
+
+
+def drop_blocks(x: Tensor, rate: Tensor, generator: torch.Generator, size: int = 3) -> Tensor:
+    """DropBlock: zero about `rate` of each map in squares, and scale up the rest to make up for it."""
+    batch, _, height, width = x.shape
+    noise = torch.rand(batch, 1, height, width, generator=generator, device=x.device)
+    # A position survives when none of the size^2 around it is the centre of a block.
+    centres = noise >= (1 - rate) ** (1 / size**2)
+    keep = 1 - F.max_pool2d(centres.float(), size, 1, size // 2)
+    return x * (keep / keep.mean().clamp(min=1e-3)).to(x.dtype)
+
+
+def fold(module: nn.Module) -> None:
+    """Replace each foldable block under `module`, which must be in eval mode."""
+    for name, block in list(module.named_children()):
+        if isinstance(block, Foldable):
+            block = block.folded()
+            setattr(module, name, block)
+        fold(block)

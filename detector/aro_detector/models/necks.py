@@ -1,0 +1,74 @@
+"""Necks: they mix the backbone's three maps across scales."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from aro_detector.models.backbones import upsample
+from aro_detector.models.blocks import CSP, Conv, SimAM
+
+
+class PANet(nn.Module):
+    """One top-down and one bottom-up pass, joined by concatenation."""
+
+    def __init__(self, widths: Sequence[int], depth: int) -> None:
+        super().__init__()
+        fine, middle, coarse = widths
+        self.reduce5, self.merge4 = Conv(coarse, middle), CSP(2 * middle, middle, depth, shortcut=False)
+        self.reduce4, self.out3 = Conv(middle, fine), CSP(2 * fine, fine, depth, shortcut=False)
+        self.down3, self.out4 = Conv(fine, fine, 3, 2), CSP(2 * fine, middle, depth, shortcut=False)
+        self.down4, self.out5 = Conv(middle, middle, 3, 2), CSP(2 * middle, coarse, depth, shortcut=False)
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        top5 = self.reduce5(maps[2])
+        top4 = self.reduce4(self.merge4(torch.cat([upsample(top5), maps[1]], 1)))
+        p3 = self.out3(torch.cat([upsample(top4), maps[0]], 1))
+        p4 = self.out4(torch.cat([self.down3(p3), top4], 1))
+        return [p3, p4, self.out5(torch.cat([self.down4(p4), top5], 1))]
+
+
+class WeightedFusion(nn.Module):
+    """Fast normalised fusion (eq. 9)."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.ones(inputs))
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        weights = F.relu(self.weights)
+        first, *rest = (weights / (weights.sum() + 1e-4)).unbind()
+        total = first * maps[0]
+        for weight, x in zip(rest, maps[1:], strict=True):
+            total = total + weight * x
+        return total
+
+
+class BiFPNLayer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.top4, self.out3, self.out4, self.out5 = (
+            nn.Sequential(WeightedFusion(inputs), Conv(width, width, 3)) for inputs in (2, 2, 3, 2)
+        )
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        in3, in4, in5 = maps
+        top4 = self.top4([in4, upsample(in5)])
+        p3 = self.out3([in3, upsample(top4)])
+        p4 = self.out4([in4, top4, F.max_pool2d(p3, 2)])
+        return [p3, p4, self.out5([in5, F.max_pool2d(p4, 2)])]
+
+
+class BiFPN(nn.Module):
+    """The weighted bidirectional pyramid, repeated, with SimAM on its outputs."""
+
+    def __init__(self, widths: Sequence[int], width: int, repeats: int = 3) -> None:
+        super().__init__()
+        self.laterals = nn.ModuleList(Conv(inputs, width) for inputs in widths)
+        self.layers = nn.Sequential(*(BiFPNLayer(width) for _ in range(repeats)))
+        self.attention = SimAM()
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        mixed = self.layers([lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)])
+        return [self.attention(x) for x in mixed]

@@ -1,0 +1,40 @@
+"""Everything but the data that decides a training's result. This module does not import torch."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from aro_datasets.errors import AroError, refuse_unknown
+from aro_detector.hyperparameters import effective_values
+
+MODEL_NAMES = tuple(f"{family}-{size}" for family in ("wbi-yolosf", "yolov5") for size in "nsml")
+MAX_STRIDE = 32
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """What a search and a single training have in common. Each described field is also a flag."""
+
+    model: Annotated[str, Meta(description="wbi-yolosf-{n,s,m,l} or yolov5-{n,s,m,l}.")] = "wbi-yolosf-n"
+    epochs: Annotated[int, Meta(ge=1, le=100_000, description="Epochs in a training.")] = 50
+    imgsz: Annotated[int, Meta(ge=64, le=4096, description="Image size in pixels, a multiple of 32.")] = 640
+    seed: Annotated[int, Meta(ge=0, lt=2**32, description="Seed of all randomness.")] = 0
+    weights: Annotated[str | None, Meta(description="Start from this weights file or s3:// object.")] = None
+    precision: Annotated[Precision, Meta(description="auto takes the fastest that the device has.")] = "auto"
+
+    def __post_init__(self) -> None:
+        refuse_unknown([self.model], MODEL_NAMES, "model")
+        if self.imgsz % MAX_STRIDE:
+            nearest = round(self.imgsz / MAX_STRIDE) * MAX_STRIDE
+            raise AroError(f"imgsz must be a multiple of {MAX_STRIDE}. The nearest to {self.imgsz} is {nearest}.")
+
+
+class TrainSettings(TrainOptions, frozen=True, kw_only=True):
+    threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="CPU threads.")] = None
+    hyperparameters: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        msgspec.structs.force_setattr(self, "hyperparameters", effective_values(self.model, self.hyperparameters))
