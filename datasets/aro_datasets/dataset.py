@@ -59,6 +59,10 @@ class Summary(msgspec.Struct, frozen=True):
     notes: list[Note]
     errors: list[str]
 
+    @property
+    def image_count(self) -> int:
+        return sum(split.images for split in self.splits.values())
+
 
 class Dataset(ABC):
     location: str

@@ -37,7 +37,9 @@ class S3Store(Store):
         with self._explained(key):
             for _ in range(_CONFLICT_ATTEMPTS):
                 try:
-                    self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*")
+                    self._client.put_object(
+                        Bucket=self._bucket, Key=self._prefix + key, Body=data, IfNoneMatch="*"
+                    )
                 except ClientError as error:
                     if _code(error) == "PreconditionFailed":
                         return False

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from aro_datasets.cache import fetch, publish
 from aro_datasets.dataset import Annotation, Dataset, Sample, Summary
 from aro_datasets.errors import AroError, refuse_newer
+from aro_datasets.parquet import parquet_bytes
 from aro_datasets.source import SourceDataset
 from aro_datasets.store import Store, is_remote, open_store
 
@@ -70,7 +71,9 @@ def open_dataset(source: str) -> Dataset:
     if manifest := _read_manifest(store):
         return ShardedDataset(store, manifest)
     if is_remote(source):
-        raise AroError(f"{store.location} holds no {MANIFEST_KEY} of ours. Write shards there with `aro data shard`.")
+        raise AroError(
+            f"{store.location} holds no {MANIFEST_KEY} of ours. Write shards there with `aro data shard`."
+        )
     return SourceDataset(Path(source))
 
 
@@ -88,7 +91,9 @@ def write_shards(
             on_images(len(samples))
     # Examples are paths on this machine, which readers of the shards have no use for.
     notes = [msgspec.structs.replace(note, examples=[]) for note in dataset.summary.notes]
-    manifest = Manifest(FORMAT_VERSION, msgspec.structs.replace(dataset.summary, format="shards", notes=notes), shards)
+    manifest = Manifest(
+        FORMAT_VERSION, msgspec.structs.replace(dataset.summary, format="shards", notes=notes), shards
+    )
     store.write(MANIFEST_KEY, msgspec.json.format(msgspec.json.encode(manifest)))
     return ShardedDataset(store, manifest)
 
@@ -130,8 +135,5 @@ def _encode(samples: list[Sample]) -> bytes:
         }
         for sample in samples
     ]
-    sink = pa.BufferOutputStream()
     # Images are compressed already, and no two are alike.
-    table = pa.Table.from_pylist(rows, _SCHEMA)
-    pq.write_table(table, sink, compression="none", use_dictionary=False, write_statistics=False)
-    return bytes(sink.getvalue())
+    return parquet_bytes(rows, _SCHEMA, compression="none", use_dictionary=False, write_statistics=False)

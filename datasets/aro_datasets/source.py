@@ -38,7 +38,9 @@ class SourceDataset(Dataset):
         counts = {split: _count(images, len(listing.classes)) for split, images in self._splits.items()}
         _check_splits(self._splits, counts, findings)
         fingerprint = _fingerprint(listing.classes, self._splits)
-        self.summary = Summary(listing.format, listing.classes, counts, fingerprint, findings.notes(), findings.errors)
+        self.summary = Summary(
+            listing.format, listing.classes, counts, fingerprint, findings.notes(), findings.errors
+        )
 
     def _samples(self, split: str) -> Iterator[Sample]:
         for image in self._splits[split]:
@@ -65,7 +67,9 @@ def _check(entries: list[Entry], findings: Findings) -> Iterator[_Checked]:
             continue
         digest, width, height = measured
         try:
-            yield _Checked(entry.image, digest, clean_boxes(entry.read_boxes(width, height), width, height, findings))
+            yield _Checked(
+                entry.image, digest, clean_boxes(entry.read_boxes(width, height), width, height, findings)
+            )
         except (AroError, OSError) as error:
             findings.errors.append(str(error))
 
@@ -91,14 +95,18 @@ def _check_splits(splits: dict[str, list[_Checked]], counts: dict[str, SplitCoun
     for split in ("val", "test"):
         for image in splits.get(split, []):
             if image.digest in trained_on:
-                findings.note(f"{split} images that are training images too, which flatters the scores", image.path)
+                findings.note(
+                    f"{split} images that are training images too, which flatters the scores", image.path
+                )
     if findings.errors:
         return  # They are the likely cause of an empty split.
     for split in ("train", "val"):
         if split not in counts or not counts[split].images:
             findings.errors.append(f"The {split} split has no images.")
         elif not counts[split].boxes:
-            findings.errors.append(f"The {split} split has no boxes. Each label file must be named as its image is.")
+            findings.errors.append(
+                f"The {split} split has no boxes. Each label file must be named as its image is."
+            )
 
 
 def _fingerprint(classes: list[str], splits: dict[str, list[_Checked]]) -> str:

@@ -118,3 +118,9 @@ def open_store(location: str) -> Store:
 
     bucket, _, prefix = rest.partition("/")
     return S3Store(bucket, prefix)
+
+
+def read_location(location: str) -> bytes:
+    """One file or S3 object."""
+    folder, name = location.rsplit("/", 1) if is_remote(location) else os.path.split(location)
+    return open_store(folder).read(name)

@@ -1,5 +1,6 @@
 """Every hyperparameter of the trainer, declared once. This module does not import torch."""
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -27,14 +28,19 @@ class Hyperparameter:
 
     def check(self, value: object) -> Value:
         if self.choices:
-            refuse_unknown([str(value).lower()], self.choices, self.name)
-            return str(value).lower()
+            choice = value.lower() if isinstance(value, str) else reprlib.repr(value)
+            refuse_unknown([choice], self.choices, self.name)
+            return choice
         whole = isinstance(self.default, int)
         low, high = self.limits
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not (is_number and isinstance(value, int | float) and low <= value <= high) or (whole and value % 1):
+        if (
+            not isinstance(value, int | float)
+            or isinstance(value, bool)
+            or not low <= value <= high
+            or (whole and value % 1)
+        ):
             kind = "a whole number" if whole else "a number"
-            raise AroError(f"{self.name} must be {kind} from {low:g} to {high:g}, not {value!r}.")
+            raise AroError(f"{self.name} must be {kind} from {low:g} to {high:g}, not {reprlib.repr(value)}.")
         return int(value) if whole else float(value)
 
 
@@ -52,7 +58,14 @@ HYPERPARAMETERS = (
     _H("class_gain", 2.0, "Weight of the Varifocal loss", (0.4, 10.0), _ANY, log=True),
     _H("object_gain", 1.0, "Weight of the objectness loss", (0.2, 5.0), _ANY, log=True),
     _H("aux_gain", 0.25, "Weight of the auxiliary branch's loss", limits=_ANY, family="wbi-yolosf"),
-    _H("anchor_ratio", 3.0, "An anchor takes boxes within this factor of it", (2.0, 4.0), (1.0, 4.0), searched=False),
+    _H(
+        "anchor_ratio",
+        3.0,
+        "An anchor takes boxes within this factor of it",
+        (2.0, 4.0),
+        (1.0, 4.0),
+        searched=False,
+    ),
     _H("dropblock", 0.05, "Share of features dropped by the end", (0.0, 0.25), (0.0, 0.9), family="wbi-yolosf"),
     _H("mosaic", 0.8, "Chance that a sample joins four images"),
     _H("mosaic_off", 0.15, "Share of the run, at its end, without mosaic", (0.0, 0.5)),

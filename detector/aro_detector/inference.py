@@ -54,10 +54,14 @@ def detect(model: Detector, split: DeviceSplit, nms_iou: float) -> NDArray[np.fl
     per_pass = max(1, _PIXELS_PER_PASS[kind] // split.imgsz**2)
     found = []
     for group in split.images.split(_IMAGES_PER_NMS[kind]):
-        parts = [best_candidates(model(images.permute(0, 3, 1, 2) / 255), sites) for images in group.split(per_pass)]
+        parts = [
+            best_candidates(model(images.permute(0, 3, 1, 2) / 255), sites) for images in group.split(per_pass)
+        ]
         boxes, scores, labels = (torch.cat(field, -2) for field in zip(*parts, strict=True))
         kept, scores = diou_nms(boxes, scores, labels, nms_iou)
-        found.append(torch.cat([boxes.gather(2, kept.expand(4, -1, -1)), scores[None], labels.gather(1, kept)[None]]))
+        found.append(
+            torch.cat([boxes.gather(2, kept.expand(4, -1, -1)), scores[None], labels.gather(1, kept)[None]])
+        )
     return _in_original_pixels(torch.cat(found, 1).movedim(0, -1).cpu().double().numpy(), split)
 
 

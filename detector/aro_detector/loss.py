@@ -56,7 +56,9 @@ class DetectionLoss:
         fits = misfit <= torch.maximum(anchor_ratio, misfit.amin((1, 2), keepdim=True))
         allowed = (on_grid[..., None] & fits[:, :, None]).flatten(1) & batch.valid[:, None]
         index = index.flatten(1)
-        return Candidates(index + batch.image_index[:, None] * self._sites.shape[1], self._sites[:, index], allowed)
+        return Candidates(
+            index + batch.image_index[:, None] * self._sites.shape[1], self._sites[:, index], allowed
+        )
 
     @torch.no_grad()
     def assign(self, outputs: Tensor, batch: Batch, candidates: Candidates) -> Candidates:
@@ -72,7 +74,9 @@ class DetectionLoss:
         best = claim.new_full((len(outputs),), -1).scatter_reduce_(0, rows.flatten(), claim.flatten(), "amax")
         return Candidates(rows, sites, (overlap >= 0) & (best[rows] == claim))
 
-    def __call__(self, outputs: Tensor, batch: Batch, candidates: Candidates, hyper: Mapping[str, Tensor]) -> Tensor:
+    def __call__(
+        self, outputs: Tensor, batch: Batch, candidates: Candidates, hyper: Mapping[str, Tensor]
+    ) -> Tensor:
         outputs = outputs.flatten(0, 1)
         rows, sites, positive = self.assign(outputs, batch, candidates)
         picked = outputs.index_select(0, rows.flatten()).T.contiguous().unflatten(1, rows.shape)
@@ -83,7 +87,11 @@ class DetectionLoss:
         is_class = torch.arange(len(class_logits), device=rows.device)[:, None, None] == batch.labels[:, None]
         classes = varifocal_loss(class_logits, quality * is_class).sum(0)
         # Eq. 23 is softplus(logit) - IoU * logit, and only positives have the second term.
-        per_row = hyper["box_gain"] * box + hyper["class_gain"] * classes - hyper["object_gain"] * quality * object_logits
+        per_row = (
+            hyper["box_gain"] * box
+            + hyper["class_gain"] * classes
+            - hyper["object_gain"] * quality * object_logits
+        )
         total = (per_row * positive).sum() + hyper["object_gain"] * F.softplus(outputs[:, OBJECTNESS]).sum()
         # The floor keeps a batch of backgrounds from taking a huge step.
         return total / positive.sum().clamp(min=_KEPT_PER_BOX * len(batch.images) // 2)

@@ -15,7 +15,9 @@ class Scorer:
     def __init__(self, annotations: Sequence[Annotation], class_count: int) -> None:
         corners = np.concatenate([annotation.boxes for annotation in annotations]).astype(np.float64)
         self._truth = hotcoco.COCO.from_arrays(
-            images=[{"id": index, "width": each.width, "height": each.height} for index, each in enumerate(annotations)],
+            images=[
+                {"id": index, "width": each.width, "height": each.height} for index, each in enumerate(annotations)
+            ],
             categories=[{"id": label, "name": str(label)} for label in range(class_count)],
             image_ids=np.repeat(np.arange(len(annotations)), [len(each.labels) for each in annotations]),
             category_ids=np.concatenate([annotation.labels for annotation in annotations]).astype(np.int64),

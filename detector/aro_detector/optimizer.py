@@ -35,7 +35,9 @@ class FlatOptimizer:
         self._scales_loss = runtime.precision == "fp16"
         convs = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
         # Output layers have a bias, and a depthwise filter bank is no linear map.
-        hidden = sorted((conv.weight for conv in convs if conv.bias is None and conv.groups == 1), key=_matrix_shape)
+        hidden = sorted(
+            (conv.weight for conv in convs if conv.bias is None and conv.groups == 1), key=_matrix_shape
+        )
         decayed = dict.fromkeys([*hidden, *(conv.weight for conv in convs)])
         self._parameters: list[Tensor] = list(dict.fromkeys([*decayed, *model.parameters()]))
         statistics = [buffer for name, buffer in model.named_buffers() if ".running_" in name]
@@ -84,7 +86,9 @@ class FlatOptimizer:
             return update / (1 - beta)
         count = self.state["updates"].clamp(min=1)
         variance = self.state["variance"].lerp_(gradient[self._adam].square(), (1 - _BETA2) * sound)
-        update[self._adam] = momentum[self._adam] / (1 - beta**count) / ((variance / (1 - _BETA2**count)).sqrt() + 1e-8)
+        update[self._adam] = (
+            momentum[self._adam] / (1 - beta**count) / ((variance / (1 - _BETA2**count)).sqrt() + 1e-8)
+        )
         for span, shape in self._matrices:
             matrices = update[span].view(shape)
             # This factor gives the update AdamW's usual size, so that one learning rate serves both.

@@ -24,12 +24,22 @@ class Runtime:
 
     @property
     def device_name(self) -> str:
-        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
+        return device_name(self.device)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)} (cuda)"
+    return f"{torch.cpu.get_capabilities().get('cpu_name', 'Unknown')} (cpu)"
 
 
 def start_runtime(threads: int | None = None, precision: Precision = "auto") -> Runtime:
     """Configure torch, for this whole process, to compute repeatably."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = best_device()
     threads = threads or torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.backends.cudnn.deterministic = True

@@ -1,5 +1,6 @@
 """Everything but the data that decides a training's result. This module does not import torch."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +13,21 @@ MODEL_NAMES = tuple(f"{family}-{size}" for family in ("wbi-yolosf", "yolov5") fo
 MAX_STRIDE = 32
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Weight = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class Fitness(msgspec.Struct, frozen=True):
+    """The weights of eq. 41."""
+
+    map50: Weight = 0.1
+    map50_95: Weight = 0.9
+
+    def __post_init__(self) -> None:
+        if not self.map50 + self.map50_95:
+            raise AroError("At least one fitness weight must be above 0.")
+
+    def of(self, metrics: Mapping[str, float]) -> float:
+        return self.map50 * metrics["map50"] + self.map50_95 * metrics["map50_95"]
 
 
 class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +39,7 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32, description="Seed of all randomness.")] = 0
     weights: Annotated[str | None, Meta(description="Start from this weights file or s3:// object.")] = None
     precision: Annotated[Precision, Meta(description="auto takes the fastest that the device has.")] = "auto"
+    fitness: Fitness = Fitness()
 
     def __post_init__(self) -> None:
         refuse_unknown([self.model], MODEL_NAMES, "model")
@@ -30,9 +47,14 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
             nearest = round(self.imgsz / MAX_STRIDE) * MAX_STRIDE
             raise AroError(f"imgsz must be a multiple of {MAX_STRIDE}. The nearest to {self.imgsz} is {nearest}.")
 
+    def train_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in TrainOptions.__struct_fields__}
+
 
 class TrainSettings(TrainOptions, frozen=True, kw_only=True):
-    threads: Annotated[Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="CPU threads.")] = None
+    threads: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="CPU threads. By default, one for each core.")
+    ] = None
     hyperparameters: dict[str, Any] = {}
 
     def __post_init__(self) -> None:

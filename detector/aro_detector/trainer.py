@@ -65,7 +65,9 @@ class Trainer:
         loss = self._loss(main, batch, candidates, hyper)
         if auxiliary is not None:
             loss = loss + hyper["aux_gain"] * self._loss(auxiliary, batch, candidates, hyper)
-        self.optimizer.step(loss, hyper["lr"] * learning_rate_share(progress, hyper["warmup"], hyper["final_lr"]), hyper)
+        self.optimizer.step(
+            loss, hyper["lr"] * learning_rate_share(progress, hyper["warmup"], hyper["final_lr"]), hyper
+        )
         return loss.detach()
 
     def epochs(self) -> Iterator[dict[str, float]]:
@@ -73,7 +75,9 @@ class Trainer:
         while len(self.curve) < self._settings.epochs:
             loss = self._train_epoch(len(self.curve))
             if not (math.isfinite(loss) and self.optimizer.state["weights"].isfinite().all()):
-                raise DivergedError(f"Training diverged in epoch {len(self.curve) + 1} (loss {loss:.3g}). Lower lr.")
+                raise DivergedError(
+                    f"Training diverged in epoch {len(self.curve) + 1} (loss {loss:.3g}). Lower lr."
+                )
             self.curve.append({"loss": loss, **self._validate()})
             yield self.curve[-1]
 
@@ -82,7 +86,9 @@ class Trainer:
         with self._averaged():
             tensors = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
         settings = self._settings
-        return Weights(settings.model, self._data.classes, settings.imgsz, settings.hyperparameters["nms_iou"], tensors)
+        return Weights(
+            settings.model, self._data.classes, settings.imgsz, settings.hyperparameters["nms_iou"], tensors
+        )
 
     def checkpoint(self) -> bytes:
         return pack("checkpoint", {"state": self.optimizer.state, "curve": self.curve})

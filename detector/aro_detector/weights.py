@@ -63,5 +63,7 @@ class Weights:
         """Load into `model`. With other classes, it keeps its own output layers and anchors."""
         tensors = self.tensors
         if classes != self.classes:
-            tensors = {name: each for name, each in tensors.items() if "head.outputs." not in name and name != "anchors"}
+            tensors = {
+                name: each for name, each in tensors.items() if "head.outputs." not in name and name != "anchors"
+            }
         model.load_state_dict(model.state_dict() | tensors)

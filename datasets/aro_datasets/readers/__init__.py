@@ -19,8 +19,7 @@ def list_dataset(source: Path, findings: Findings) -> Listing:
             raise AroError(f"{source} holds several datasets ({names}). Give the folder of one.")
         if found:
             reader, place = found[0]
-            listing: Listing = reader.read(place, findings)
-            return listing
+            return reader.read(place, findings)
     raise AroError(
         f"Found no dataset in {source}. Expected YOLO (a data.yaml or classes.txt, with images and labels), "
         "Pascal VOC (Annotations and JPEGImages folders), or shards (a manifest.json)."

@@ -54,7 +54,9 @@ def _description_file(source: Path) -> Path | None:
     others = [path for path in visible(source) if path.suffix.lower() in _YAML_SUFFIXES]
     others = [path for path in others if "names" in _read_description(path)]
     if len(others) > 1:
-        raise AroError(f"{source} has several dataset files ({', '.join(path.name for path in others)}). Give one.")
+        raise AroError(
+            f"{source} has several dataset files ({', '.join(path.name for path in others)}). Give one."
+        )
     return others[0] if others else child(source, *_NAME_FILES)
 
 

@@ -35,7 +35,9 @@ def _parse_row(fields: list[str], class_count: int) -> tuple[int, tuple[float, f
     try:
         label, *values = map(float, fields)
     except ValueError:
-        raise ValueError(f"expected the numbers `class x y width height`, found {' '.join(fields)[:60]!r}") from None
+        raise ValueError(
+            f"expected the numbers `class x y width height`, found {' '.join(fields)[:60]!r}"
+        ) from None
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
         raise ValueError(f"expected `class x y width height` or a polygon, found {len(fields)} values")
     if not (label.is_integer() and 0 <= label < class_count):

@@ -39,7 +39,9 @@ def _wbi_yolosf(size: _Size, class_count: int) -> Detector:
     backbone = CSPBackbone(Focus(widths[0], FReLU), widths, size.depths, FReLU, SPPCSP(widths[-1], FReLU))
     neck_width, aux_widths = widths[2], widths[1:4]
     auxiliary = AuxiliaryBackbone(widths[2:], aux_widths), Head(aux_widths, class_count, nn.Identity)
-    return Detector(backbone, BiFPN(widths[2:], neck_width), Head([neck_width] * 3, class_count, RepConv), auxiliary)
+    return Detector(
+        backbone, BiFPN(widths[2:], neck_width), Head([neck_width] * 3, class_count, RepConv), auxiliary
+    )
 
 
 _FAMILIES = {"wbi-yolosf": _wbi_yolosf, "yolov5": _yolov5}

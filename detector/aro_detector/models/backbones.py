@@ -51,7 +51,8 @@ class AuxiliaryBackbone(nn.Module):
 
     def forward(self, images: Tensor, main: Sequence[Tensor]) -> list[Tensor]:
         offered = [
-            project(main[level]).split(self.widths[: level + 1], 1) for level, project in enumerate(self.projections)
+            project(main[level]).split(self.widths[: level + 1], 1)
+            for level, project in enumerate(self.projections)
         ]
         x, maps = self.stem(images), []
         for level, (down, stage) in enumerate(zip(self.downs, self.stages, strict=True)):

@@ -38,8 +38,7 @@ class Conv(Foldable):
         self.act = act(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.act(self.norm(self.conv(x)))
-        return y
+        return self.act(self.norm(self.conv(x)))
 
     def folded_conv(self) -> nn.Conv2d:
         return fuse_conv_bn_eval(self.conv, self.norm)
@@ -74,8 +73,7 @@ class Bottleneck(nn.Module):
         self.shortcut = shortcut
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.body(x)
-        return x + y if self.shortcut else y
+        return x + self.body(x) if self.shortcut else self.body(x)
 
 
 class CrossStage(nn.Module):
@@ -91,13 +89,14 @@ class CrossStage(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         through, around = self.split(x).chunk(2, 1)
         through = through.contiguous(memory_format=torch.channels_last)
-        y: Tensor = self.join(torch.cat([self.body(through), around], 1))
-        return y
+        return self.join(torch.cat([self.body(through), around], 1))
 
 
 class CSP(CrossStage):
     def __init__(self, inputs: int, outputs: int, depth: int, shortcut: bool = True) -> None:
-        super().__init__(inputs, outputs, nn.Sequential(*(Bottleneck(outputs // 2, shortcut) for _ in range(depth))))
+        super().__init__(
+            inputs, outputs, nn.Sequential(*(Bottleneck(outputs // 2, shortcut) for _ in range(depth)))
+        )
 
 
 class PoolPyramid(nn.Module):

@@ -22,13 +22,13 @@ class Detector(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.neck, self.head = backbone, neck, head
-        self.aux_backbone, self.aux_head = auxiliary or (None, None)
+        self.aux_backbone = auxiliary[0] if auxiliary else None
+        self.aux_head = auxiliary[1] if auxiliary else None
         self.register_buffer("anchors", torch.ones(len(STRIDES), ANCHORS_PER_LEVEL, 2))
 
     def forward(self, images: Tensor) -> Tensor:
         """Raw outputs for RGB images on 0..1."""
-        outputs: Tensor = self.head(self.neck(self.backbone(images)))
-        return outputs
+        return self.head(self.neck(self.backbone(images)))
 
     def training_outputs(
         self, images: Tensor, drop_rate: Tensor | None, generator: torch.Generator

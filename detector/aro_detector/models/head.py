@@ -32,7 +32,9 @@ class Head(nn.Module):
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         """(images, sites, row) in fp32. Sites are ordered by level, y, x, then anchor."""
         levels = [output(stem(x)) for stem, output, x in zip(self.stems, self.outputs, maps, strict=True)]
-        return torch.cat([level.permute(0, 2, 3, 1).reshape(len(level), -1, self.row) for level in levels], 1).float()
+        return torch.cat(
+            [level.permute(0, 2, 3, 1).reshape(len(level), -1, self.row) for level in levels], 1
+        ).float()
 
 
 def site_table(anchors: Tensor, height: int, width: int) -> Tensor:

@@ -1,0 +1,3 @@
+from aro_cluster.cli import main
+
+main(prog_name="aro")

@@ -1,0 +1,48 @@
+"""The `aro` command. Each command imports what it needs when it runs, so that help is instant."""
+
+from typing import Any
+
+import click
+
+from aro_cluster import __version__
+from aro_cluster.cli import data, demo, results, search, train
+from aro_cluster.cli.output import printable
+from aro_datasets.errors import AroError
+
+
+class _Aro(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly when the reader has gone.
+        except (AroError, OSError) as error:
+            raise click.ClickException(printable(str(error))) from error
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Aro, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="aro")
+def main() -> None:
+    """Find the hyperparameters that train the best object detector on your images.
+
+    \b
+    Example:
+      aro search --data my-dataset --out runs/first
+      aro export runs/first -o best.yaml
+      aro train --data my-dataset --hyp best.yaml --out runs/final
+    """
+
+
+for command in (
+    demo.demo,
+    data.data,
+    search.search,
+    search.resume,
+    results.status,
+    results.export,
+    train.train,
+    train.evaluate,
+):
+    main.add_command(command)

@@ -1,0 +1,52 @@
+"""Flags that several commands share, and flags made from the fields of a settings type."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+import msgspec
+
+from aro_detector.hyperparameters import HYPERPARAMETERS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+data_option = click.option(
+    "--data", required=True, metavar="SRC", help="A dataset's folder or data.yaml, or shards."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+address_option = click.option(
+    "--address", help="Join this Ray cluster (auto, or HOST:PORT) instead of starting one."
+)
+
+
+def flags_of(kind: type[msgspec.Struct]) -> Callable[[Command], Command]:
+    """A flag for each described field, and --batch. Each defaults to None, so a file's value shows through."""
+    batch = next(each for each in HYPERPARAMETERS if each.name == "batch")
+    flags = [_flag(field) for field in msgspec.structs.fields(kind) if hasattr(field.type, "__metadata__")]
+    flags.append(click.option("--batch", type=int, help=f"{batch.meaning}.  [default: {batch.default}]"))
+
+    def decorate(command: Command) -> Command:
+        for flag in reversed(flags):
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _flag(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
+    annotation, meta = get_args(field.type)
+    described = msgspec.inspect.type_info(annotation)
+    if isinstance(described, msgspec.inspect.UnionType):
+        described = described.types[0]
+    kind: Any = int if isinstance(described, msgspec.inspect.IntType) else str
+    if isinstance(described, msgspec.inspect.LiteralType):
+        kind = click.Choice(described.values, case_sensitive=False)
+    default = "" if field.default is None else f"  [default: {field.default}]"
+    return click.option(f"--{field.name}", type=kind, help=meta.description + default)

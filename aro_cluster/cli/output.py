@@ -1,0 +1,46 @@
+"""Results go to standard output, and progress to standard error."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import click
+import msgspec
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not be able to command the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def result(text: str) -> None:
+    click.echo(printable(text))
+
+
+def result_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def scores(fitness: float, map50: float, map50_95: float) -> str:
+    return f"fitness {fitness:.4f} (mAP50 {map50:.4f}, mAP50-95 {map50_95:.4f})"
+
+
+@contextmanager
+def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields the function that advances it. It shows only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(label, total=total)
+        yield lambda count: progress.advance(task, count)

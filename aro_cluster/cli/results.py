@@ -1,0 +1,112 @@
+"""aro status, aro export"""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from aro_cluster.cli.options import json_option
+from aro_cluster.cli.output import duration, note, result, result_json, scores
+
+if TYPE_CHECKING:
+    from aro_cluster.run.state import Run
+    from aro_cluster.run.status import Score, Status
+
+_LISTED = 8
+_ONE_SEED = "Each score is one seed's, and the best of many is partly luck."
+
+
+@click.command()
+@click.argument("location", metavar="RUN")
+@json_option
+def status(location: str, as_json: bool) -> None:
+    """Show where a search stands, from any machine.
+
+    \b
+    Example:
+      aro status s3://bucket/runs/first
+    """
+    from aro_cluster.run.state import Run
+
+    show_status(Run.open(location), as_json)
+
+
+@click.command()
+@click.argument("location", metavar="RUN")
+@click.option(
+    "--format", "form", type=click.Choice(["aro", "ultralytics", "json"]), default="aro", show_default=True
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@click.option("--trial", type=int, help="Export this trial instead of the best.")
+def export(location: str, form: str, output: Path | None, trial: int | None) -> None:
+    """Write every setting of the best trial, for `aro train --hyp`.
+
+    \b
+    Example:
+      aro export runs/first -o best.yaml
+    """
+    from aro_cluster.run.export import exported_settings, render
+    from aro_cluster.run.state import Run
+
+    settings = exported_settings(Run.open(location), trial)
+    text, source = render(settings, form), settings["source"]
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8")
+    else:
+        click.echo(text, nl=False)
+    against = (
+        ""
+        if source["defaults_fitness"] is None
+        else f", against {source['defaults_fitness']:.4f} for the defaults"
+    )
+    note(f"Exported trial {source['trial']}: fitness {source['fitness']:.4f}{against}. {_ONE_SEED}")
+    if not source["run_finished"]:
+        note("The search has not finished.")
+
+
+def show_status(run: "Run", as_json: bool = False) -> None:
+    from aro_cluster.run.heartbeat import live_heartbeat
+    from aro_cluster.run.status import status_of
+
+    state = status_of(run, live_heartbeat(run.store, run.driver))
+    if as_json:
+        result_json(state)
+        return
+    lines = [f"Run       {state.run} ({state.state})", *standing(state)]
+    lines += [f"Problem   trial {each.trial} {each.status}: {each.cause}" for each in state.problems[-_LISTED:]]
+    if state.best and state.best != state.defaults:
+        lines.append(f"Note      {_ONE_SEED}")
+    if state.state == "interrupted":
+        lines.append(f"Next      aro resume {shlex.quote(state.run)}")
+    elif state.state == "finished" and state.best:
+        lines.append(f"Next      aro export {shlex.quote(state.run)} -o best.yaml")
+    result("\n".join(lines))
+
+
+def standing(state: "Status") -> list[str]:
+    counts = [f"{count} {name}" for name, count in state.trials.items() if count or name == "complete"]
+    if state.state == "running":
+        counts.append(f"{len(state.running)} running")
+    left = f"; about {duration(state.seconds_left)} left" if state.seconds_left else ""
+    lines = [f"Trials    {', '.join(counts)}; {state.spent:.1f} of {state.budget} trainings spent{left}"]
+    for each in state.running[:_LISTED]:
+        where = (
+            f"epoch {each.epochs}/{state.epochs}, fitness {each.fitness:.4f}, {each.device}"
+            if each.epochs
+            else "starting"
+        )
+        lines.append(f"Running   trial {each.trial}: {where}")
+    if state.defaults:
+        lines.append(f"Defaults  {_score(state.defaults)}")
+    if state.best and state.best == state.defaults:
+        lines.append("Best      the defaults")
+    elif state.best:
+        gain = f", {state.best.fitness - state.defaults.fitness:+.4f} over the defaults" if state.defaults else ""
+        lines.append(f"Best      {_score(state.best)}{gain}")
+    return lines
+
+
+def _score(score: "Score") -> str:
+    return f"trial {score.trial}, {scores(score.fitness, score.map50, score.map50_95)}"

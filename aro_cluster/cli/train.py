@@ -1,0 +1,89 @@
+"""aro train, aro eval"""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from aro_cluster.cli.data import read_dataset
+from aro_cluster.cli.options import EXISTING_FILE, data_option, flags_of, given, json_option
+from aro_cluster.cli.output import duration, note, result, result_json, scores
+from aro_detector.settings import TrainSettings
+from aro_detector.settings_file import convert
+
+
+@click.command()
+@data_option
+@click.option("--out", required=True, metavar="DIR", help="A folder for best.pt and last.pt.")
+@click.option("--hyp", type=EXISTING_FILE, help="Settings from `aro export`. Flags override them.")
+@flags_of(TrainSettings)
+@json_option
+def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) -> None:
+    """Train one detector. Repeating the command resumes it.
+
+    \b
+    Example:
+      aro train --data my-dataset --hyp best.yaml --epochs 100 --out runs/final
+    """
+    from aro_datasets.store import is_remote
+    from aro_detector.hyp_file import load_train_settings
+    from aro_detector.training_folder import BEST, LAST, TrainingFolder
+
+    if is_remote(out):
+        raise click.UsageError("--out must be a local folder.")
+    settings = load_train_settings(hyp, given(flags))
+    training = TrainingFolder(read_dataset(data), settings, Path(out))
+    runtime, before = training.runtime, len(training.curve)
+    note(
+        f"Training {settings.model} for {settings.epochs} epochs at {settings.imgsz} px on {runtime.device_name} "
+        f"({runtime.precision}, threads: {runtime.threads})" + (f", after epoch {before}." if before else ".")
+    )
+    began = time.monotonic()
+    for point in training.epochs():
+        epoch = point["epoch"]
+        left = (time.monotonic() - began) / (epoch - before) * (settings.epochs - epoch)
+        note(f"Epoch {epoch}/{settings.epochs}: loss {point['loss']:.3f}, {_scores(point)}, {duration(left)} left")
+    outcome = {
+        "best": training.best | {"weights": training.store.locate(BEST)},
+        "last": training.curve[-1] | {"weights": training.store.locate(LAST)},
+    }
+    if as_json:
+        result_json(outcome)
+    else:
+        result(
+            "\n".join(
+                f"{point['weights']}: epoch {point['epoch']}, {_scores(point)}" for point in outcome.values()
+            )
+        )
+
+
+@click.command("eval")
+@click.argument("weights")
+@data_option
+@click.option("--split", default="val", show_default=True, help="train, val or test.")
+@click.option("--imgsz", type=int, help="Image size in pixels. By default, the one trained at.")
+@json_option
+def evaluate(weights: str, data: str, split: str, imgsz: int | None, as_json: bool) -> None:
+    """Score WEIGHTS on a dataset with COCO's mAP.
+
+    \b
+    Example:
+      aro eval runs/final/best.pt --data my-dataset --split test
+    """
+    from aro_datasets.store import read_location
+    from aro_detector import evaluation
+    from aro_detector.weights import Weights
+
+    convert(TrainSettings, given({"imgsz": imgsz}), "hyperparameters")  # It has the same limits as in training.
+    metrics = evaluation.evaluate(
+        Weights.from_bytes(read_location(weights), weights), read_dataset(data), split, imgsz
+    )
+    if as_json:
+        result_json({"split": split, **metrics})
+    else:
+        result(f"{split}: mAP50 {metrics['map50']:.4f}, mAP50-95 {metrics['map50_95']:.4f}")
+
+
+def _scores(point: dict[str, Any]) -> str:
+    return scores(point["fitness"], point["map50"], point["map50_95"])

@@ -1,0 +1,1 @@
+"""A run: its spec, its journal, and what is derived from the journal."""

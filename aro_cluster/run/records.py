@@ -1,0 +1,80 @@
+"""The records of a journal. These types are its stored format."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from aro_cluster.run.spec import RunSpec
+from aro_cluster.search.rabbits import Candidate
+from aro_cluster.search.space import Parameter
+from aro_datasets.shards import Manifest
+
+FORMAT_VERSION = 1
+
+TrialStatus = Literal["complete", "stopped", "diverged", "failed"]
+Curve = list[dict[str, float]]
+"""For each epoch: the objective's metrics, `fitness` and `seconds`."""
+
+
+class Hardware(msgspec.Struct, frozen=True):
+    device: str
+    threads: int
+    precision: str
+
+
+class Shards(msgspec.Struct, frozen=True):
+    location: str | None
+    """None for the run's own `data` folder, wherever the run is moved to."""
+    manifest: Manifest
+
+
+class RunCreated(msgspec.Struct, frozen=True, tag="run"):
+    """The first record. It spells out the space and the defaults, which a later release may change."""
+
+    spec: RunSpec
+    parameters: list[Parameter]
+    defaults: dict[str, Any]
+    shards: Shards
+
+
+class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):
+    """A process took the run over."""
+
+    id: str
+    host: str
+    pid: int
+    process_start: float
+    budget: int
+    slots: int | None
+    moved_shards: Shards | None = None
+
+
+class TrialStarted(msgspec.Struct, frozen=True, tag="start"):
+    candidate: Candidate
+    seed: int
+    time: float
+
+
+class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
+    trial: int
+    status: TrialStatus
+    curve: Curve
+    time: float
+    hardware: list[Hardware] = []
+    """More than one if the trial went on from a checkpoint on other hardware."""
+    cause: str | None = None
+    traceback: str | None = None
+
+    @property
+    def fitness(self) -> float | None:
+        return self.final("fitness")
+
+    @property
+    def seconds(self) -> float:
+        return sum(point["seconds"] for point in self.curve)
+
+    def final(self, metric: str) -> float | None:
+        return self.curve[-1][metric] if self.status == "complete" else None
+
+
+Record = RunCreated | DriverStarted | TrialStarted | TrialEnded

@@ -1,0 +1,86 @@
+"""A search space, and its map to the unit cube in which the rabbits move."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A choice if `choices` is set, and otherwise a number from `low` to `high`, both included."""
+
+    name: str
+    low: float = 0.0
+    high: float = 1.0
+    log: bool = False
+    integer: bool = False
+    step: float | None = None
+    """Values are multiples of it, as both bounds must be."""
+    choices: tuple[Any, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.choices is not None:
+            if not self.choices:
+                raise ValueError(f"{self.name} has no choices.")
+        elif not (math.isfinite(self.high - self.low) and self.low <= self.high):
+            raise ValueError(f"{self.name} needs finite bounds with low <= high, not {self.low} and {self.high}.")
+        elif self.log and self.low <= 0:
+            raise ValueError(f"{self.name} is on a log scale, so its low must be above 0. Or set log to false.")
+
+    def decode(self, unit: float) -> Any:
+        if self.choices is not None:
+            return self.choices[min(int(unit * len(self.choices)), len(self.choices) - 1)]
+        low, high = self._edges()
+        value = low + unit * (high - low)
+        value = math.exp(value) if self.log else value
+        if self._grid:
+            value = round(value / self._grid) * self._grid
+        value = min(max(value, self.low), self.high)
+        return round(value) if self.integer else float(value)
+
+    def encode(self, value: Any) -> float:
+        if self.choices is not None:
+            if value not in self.choices:
+                raise ValueError(f"{self.name} must be one of {list(self.choices)}, not {value!r}.")
+            return (self.choices.index(value) + 0.5) / len(self.choices)
+        if not self.low <= value <= self.high:
+            raise ValueError(f"{self.name} must be from {self.low:g} to {self.high:g}, not {value!r}.")
+        low, high = self._edges()
+        return ((math.log(value) if self.log else value) - low) / (high - low) if high > low else 0.5
+
+    def nearest(self, value: Any) -> Any:
+        """`value` if this parameter can take it, and otherwise the nearest number or the first choice."""
+        if self.choices is not None:
+            return value if value in self.choices else self.choices[0]
+        return min(max(value, self.low), self.high)
+
+    @property
+    def _grid(self) -> float:
+        return self.step or float(self.integer)
+
+    def _edges(self) -> tuple[float, float]:
+        # Half a step beyond each bound, so that the end values get as much of the cube as the others.
+        low, high = self.low - self._grid / 2, self.high + self._grid / 2
+        return (math.log(low), math.log(high)) if self.log else (low, high)
+
+
+class Space:
+    def __init__(self, parameters: Iterable[Parameter]) -> None:
+        self.parameters = tuple(parameters)
+        if not self.parameters:
+            raise ValueError("The space has nothing to search.")
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    def decode(self, position: Iterable[float]) -> dict[str, Any]:
+        return {each.name: each.decode(unit) for each, unit in zip(self.parameters, position, strict=True)}
+
+    def encode_known(self, values: Mapping[str, Any]) -> dict[int, float]:
+        """The coordinate on each axis that `values` gives."""
+        return {
+            axis: each.encode(values[each.name])
+            for axis, each in enumerate(self.parameters)
+            if each.name in values
+        }

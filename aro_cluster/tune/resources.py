@@ -1,0 +1,43 @@
+"""How many trials run at once, and what each asks Ray for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from aro_datasets.errors import AroError
+
+_CORES_PER_CPU_TRIAL = 4
+
+
+@dataclass(frozen=True)
+class Share:
+    slots: int
+    cpus: float
+    gpus: float
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+
+def divide(nodes: Sequence[Mapping[str, float]], slots: int | None) -> Share:
+    """Trials get GPUs whenever there are any: one each, or equal parts if `slots` asks for more trials."""
+    nodes = [node for node in nodes if node.get("CPU")]
+    if not nodes:
+        raise AroError("No node of the Ray cluster offers a CPU, so no trial could start. Add a worker node.")
+    if gpu_nodes := [node for node in nodes if node.get("GPU")]:
+        gpus = int(sum(node["GPU"] for node in gpu_nodes))
+        per_gpu = math.ceil((slots or gpus) / gpus)
+        cpus = min(node["CPU"] / node["GPU"] for node in gpu_nodes) / per_gpu
+        return Share(slots or gpus, _amount(cpus), _amount(1 / per_gpu))
+    slots = slots or sum(max(1, int(node["CPU"]) // _CORES_PER_CPU_TRIAL) for node in nodes)
+    # The most cores for each trial with which all slots fit. No trial spans two nodes.
+    for cores in range(int(max(node["CPU"] for node in nodes)), 0, -1):
+        if sum(node["CPU"] // cores for node in nodes) >= slots:
+            return Share(slots, cores, 0)
+    return Share(slots, _amount(1 / math.ceil(slots / sum(node["CPU"] for node in nodes))), 0)
+
+
+def _amount(share: float) -> float:
+    """Ray takes whole numbers, or fractions below one to four decimals."""
+    return math.floor(share) if share >= 1 else math.floor(share * 1e4) / 1e4

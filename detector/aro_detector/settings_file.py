@@ -1,0 +1,66 @@
+"""Settings from YAML files and flags, and the differences between two sets of them."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from aro_datasets.errors import AroError, refuse_unknown
+from aro_datasets.store import is_remote
+from aro_datasets.text import read_yaml
+from aro_detector.hyperparameters import HYPERPARAMETERS
+from aro_detector.settings import Fitness, TrainOptions
+
+Options = TypeVar("Options", bound=TrainOptions)
+
+
+def read_settings_file(file: Path | None) -> dict[str, Any]:
+    if file is None:
+        return {}
+    document: dict[str, Any] = _lower_keys(read_yaml(file), file)
+    weights = document.get("weights")
+    if isinstance(weights, str) and not is_remote(weights):
+        document["weights"] = str(file.parent / Path(weights).expanduser())
+    return {key: value for key, value in document.items() if value is not None}
+
+
+def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Options:
+    """`section` is the field of `kind` that holds the hyperparameters. Only `batch` may stand outside it."""
+    document = dict(given)
+    for name in ("fitness", section):
+        if not isinstance(document.get(name, {}), dict):
+            raise AroError(f"`{name}` must hold indented lines of the form `key: value`.")
+    if "batch" in document:
+        document[section] = document.get(section, {}) | {"batch": document.pop("batch")}
+    for hyperparameter in HYPERPARAMETERS:
+        if hyperparameter.name in document:
+            raise AroError(f"`{hyperparameter.name}` is a hyperparameter. Put it under `{section}:`.")
+    refuse_unknown(document, (*kind.__struct_fields__, "batch"), "setting")
+    refuse_unknown(document.get("fitness", {}), Fitness.__struct_fields__, "fitness weight")
+    for name in ("model", "precision"):
+        if isinstance(document.get(name), str):
+            document[name] = document[name].lower()
+    try:
+        return msgspec.convert(document, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        raise AroError(f"{place.rstrip('`') or 'Settings'}: {problem}.") from error
+
+
+def differences(before: Any, now: Any, name: str = "") -> Iterator[str]:
+    """A line for each value in which two nested mappings differ."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        for key in before | now:
+            yield from differences(before.get(key), now.get(key), f"{name}.{key}".lstrip("."))
+    elif before != now:
+        yield f"{name}: was {'not set' if before is None else before}, is now {'not set' if now is None else now}"
+
+
+def _lower_keys(value: Any, file: Path, depth: int = 3) -> Any:
+    if not (depth and isinstance(value, dict)):
+        return value
+    lowered = {str(key).lower(): _lower_keys(item, file, depth - 1) for key, item in value.items()}
+    if len(lowered) < len(value):
+        raise AroError(f"{file}: two of these keys differ only in letter case: {', '.join(map(str, value))}.")
+    return lowered

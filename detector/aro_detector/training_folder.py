@@ -1,0 +1,97 @@
+"""A training that keeps its results in a folder, and goes on from there after an interruption."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from aro_datasets.dataset import Dataset
+from aro_datasets.errors import AroError
+from aro_datasets.parquet import parquet_bytes
+from aro_datasets.store import FolderStore, read_location
+from aro_datasets.text import read_yaml, to_yaml
+from aro_detector.data import TrainingData
+from aro_detector.pacing import CheckpointPacer
+from aro_detector.runtime import start_runtime
+from aro_detector.settings import TrainSettings
+from aro_detector.settings_file import differences
+from aro_detector.trainer import Trainer
+from aro_detector.weights import Weights
+
+BEST, LAST = "best.pt", "last.pt"
+_SETTINGS, _CHECKPOINT, _CURVE = "settings.yaml", "checkpoint.pt", "epochs.parquet"
+
+
+class TrainingFolder:
+    def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
+        dataset.refuse_errors()
+        self.store = FolderStore(folder)
+        self.runtime = start_runtime(settings.threads, settings.precision)
+        self._fitness = settings.fitness
+        start = start_digest = None
+        if settings.weights:
+            data = read_location(settings.weights)
+            start, start_digest = Weights.from_bytes(data, settings.weights), hashlib.sha256(data).hexdigest()
+        source = {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": start_digest}
+        self._description = msgspec.to_builtins(settings) | {"source": source}
+        self._refuse_other_training()
+        self._trainer = Trainer(
+            TrainingData(dataset, settings.imgsz, self.runtime.device), settings, self.runtime, start
+        )
+        if checkpoint := self.store.read_optional(_CHECKPOINT):
+            self._trainer.restore(checkpoint, self.store.locate(_CHECKPOINT))
+        self._unsaved_best: Weights | None = None
+
+    @property
+    def curve(self) -> list[dict[str, Any]]:
+        points = enumerate(self._trainer.curve, 1)
+        return [{"epoch": epoch, **point, "fitness": self._fitness.of(point)} for epoch, point in points]
+
+    @property
+    def best(self) -> dict[str, Any]:
+        return max(self.curve, key=lambda point: point["fitness"])
+
+    def epochs(self) -> Iterator[dict[str, Any]]:
+        self.store.root.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.store.root / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise AroError(f"Another process is training in {self.store.location}.") from None
+        with lock:
+            self._refuse_other_training()
+            self.store.write(_SETTINGS, to_yaml(self._description).encode())
+            pacer = CheckpointPacer()
+            for _ in self._trainer.epochs():
+                latest = self.curve[-1]
+                if latest == self.best:
+                    self._unsaved_best = self._trainer.weights()
+                pacer.save_if_due(self._save)
+                yield latest
+            self._save()
+
+    def _save(self) -> None:
+        if self._unsaved_best:
+            self.store.write(BEST, self._unsaved_best.to_bytes())
+            self._unsaved_best = None
+        self.store.write(LAST, self._trainer.weights().to_bytes())
+        self.store.write(_CURVE, parquet_bytes(self.curve))
+        self.store.write(_CHECKPOINT, self._trainer.checkpoint())  # Last, so that it never runs ahead of the rest.
+
+    def _refuse_other_training(self) -> None:
+        present = set(self.store.names())
+        results = sorted(present & {BEST, LAST, _CHECKPOINT, _CURVE})
+        if _SETTINGS in present:
+            before = read_yaml(self.store.root / _SETTINGS)
+            if "source" in before and not results:
+                return  # An attempt that left nothing to lose.
+            same = {"threads": None, "weights": None}
+            found = list(differences(before | same, self._description | same))
+        else:
+            found = [f"{name} is there, without a {_SETTINGS}" for name in results]
+        if found:
+            raise AroError(
+                "\n  ".join([f"{self.store.location} holds another training:", *found]) + "\nGive another --out."
+            )
