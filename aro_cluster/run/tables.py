@@ -1,4 +1,4 @@
-"""trials.parquet and epochs.parquet. Each is replaced whole, so a reader never meets half a file."""
+"""trials.parquet and epochs.parquet. Trials are listed in the order in which they ended, so the tables only grow."""
 
 import pyarrow as pa
 
@@ -31,15 +31,14 @@ _VALUE_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string()}
 
 
 def write_tables(run: Run) -> None:
-    trials = [trial for _, trial in sorted(run.ended.copy().items())]  # The driver's thread may be adding one.
+    trials = list(run.ended.values())  # A copy, because the driver's thread may be adding one.
     epochs = [
-        {"trial": trial.trial, "epoch": epoch, **point}
+        [{"trial": trial.trial, "epoch": epoch, **point} for epoch, point in enumerate(trial.curve, 1)]
         for trial in trials
-        for epoch, point in enumerate(trial.curve, 1)
     ]
     values = {f"hp.{name}": _VALUE_TYPES[type(value)] for name, value in run.defaults.items()}
     run.store.write("epochs.parquet", parquet_bytes(epochs, pa.schema(_EPOCH_COLUMNS)))
-    rows = [_trial_row(run, trial) for trial in trials]
+    rows = [[_trial_row(run, trial)] for trial in trials]
     run.store.write("trials.parquet", parquet_bytes(rows, pa.schema(_TRIAL_COLUMNS | values)))
 
 

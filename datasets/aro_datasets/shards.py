@@ -135,5 +135,4 @@ def _encode(samples: list[Sample]) -> bytes:
         }
         for sample in samples
     ]
-    # Images are compressed already, and no two are alike.
-    return parquet_bytes(rows, _SCHEMA, compression="none", use_dictionary=False, write_statistics=False)
+    return parquet_bytes([rows], _SCHEMA, compression="none")  # Images are compressed already.

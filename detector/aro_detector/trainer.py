@@ -50,7 +50,7 @@ class Trainer:
         }
         self._augment = Augmenter(data.train, values["batch"])
         self._loss = DetectionLoss(self.model.anchors, settings.imgsz)
-        self._generator = torch.Generator(device)
+        self._generator = torch.Generator(device if device.type == "cuda" else "cpu")
         self.curve: list[dict[str, float]] = []
         """The loss and the averaged weights' validation scores after each epoch so far."""
 

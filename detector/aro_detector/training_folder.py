@@ -77,7 +77,7 @@ class TrainingFolder:
             self.store.write(BEST, self._unsaved_best.to_bytes())
             self._unsaved_best = None
         self.store.write(LAST, self._trainer.weights().to_bytes())
-        self.store.write(_CURVE, parquet_bytes(self.curve))
+        self.store.write(_CURVE, parquet_bytes([[point] for point in self.curve]))
         self.store.write(_CHECKPOINT, self._trainer.checkpoint())  # Last, so that it never runs ahead of the rest.
 
     def _refuse_other_training(self) -> None:

@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from support import write_files
+
+from aro_cluster.cli import main
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys; from aro_cluster.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    words = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "click" in words
+    assert not {"torch", "ray", "numpy", "boto3", "pyarrow", "cv2"} & set(words)
+
+
+def test_inspect_counts_a_dataset_and_its_shards_alike(scenes, tmp_path):
+    assert invoke("data", "shard", scenes, tmp_path).exit_code == 0
+    rows = sum(len(path.read_text().splitlines()) for path in scenes.glob("train/labels/*.txt"))
+    for source in (scenes, scenes / "data.yaml", tmp_path):
+        report = json.loads(invoke("data", "inspect", source, "--json").stdout)
+        assert report["classes"] == ["fish", "jellyfish", "starfish"]
+        assert (report["splits"]["train"]["images"], report["splits"]["train"]["boxes"]) == (16, rows)
+
+
+def test_inspect_lists_errors_and_keeps_names_as_text(tmp_path):
+    files = {
+        "data.yaml": 'names: ["[bold]\\e[2J"]',
+        "train/images/a.jpg": (9, 9),
+        "train/labels/a.txt": "3 .5 .5 .1 .1",
+    }
+    done = invoke("data", "inspect", write_files(tmp_path, files))
+    assert done.exit_code == 1
+    assert "[bold]\\x1b[2J" in done.stdout
+    assert "a.txt:1: class 3" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("data inspect {tmp}/absent", "does not exist"),
+        ("data inspect {tmp}", "Found no dataset"),
+        ("data shard {data} {data}", "other files"),
+        ("status {tmp}", "no run at"),
+        ("resume {tmp} --slots 0", "slots: "),
+        ("export {data}/data.yaml", "Not a directory"),
+        ("search --data {data} --out {tmp}/run --model yolo", "Did you mean"),
+        ("search --data {data} --out {tmp}/run --weights {tmp}/absent.pt", "does not exist"),
+        ("train --data {data} --out {tmp}/out --hyp {data}/data.yaml", "Unknown setting 'train'"),
+        ("eval {data}/data.yaml --data {data}", "not a weights file"),
+        ("demo --out {data}", "other files"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_writes_nothing(scenes, tmp_path, command, message):
+    done = invoke(*(word.format(data=scenes, tmp=tmp_path) for word in command.split()))
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert message in done.stderr
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,99 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import boto3
+import pytest
+from support import wait_for
+
+from aro_datasets.shards import open_dataset
+from aro_datasets.store import open_store
+from aro_datasets.synthetic import generate
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test may reach the user's cache, AWS account or cluster."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
+            patch.delenv(name)
+        for name, value in {
+            "ARO_CACHE_DIR": str(tmp_path_factory.mktemp("cache")),
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ACCESS_KEY_ID": "testkey",
+            "AWS_SECRET_ACCESS_KEY": "testsecret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{_free_port()}",
+        }.items():
+            patch.setenv(name, value)
+        yield
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def s3_server(_isolated, tmp_path_factory):
+    port = os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    if shutil.which("minio"):
+        command = ["minio", "server", str(tmp_path_factory.mktemp("minio")), "--address", f"127.0.0.1:{port}"]
+    settings = {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": "testsecret"}
+    settings |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    server = subprocess.Popen(
+        command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
+    )
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", int(port))) == 0
+
+    try:
+        wait_for(listening)
+        client = boto3.Session().client("s3")
+        client.create_bucket(Bucket="tests")
+        yield client
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def s3_prefix(s3_server):
+    return f"s3://tests/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    return open_store(
+        str(tmp_path / "store") if request.param == "folder" else request.getfixturevalue("s3_prefix")
+    )
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small generated dataset, which tests must not change."""
+    folder = tmp_path_factory.mktemp("scenes")
+    generate(folder, train=16, val=8, size=96)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(scenes):
+    return open_dataset(str(scenes))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("ARO_TEST_DATA")
+    if not folder or not Path(folder, "aquarium").is_dir():
+        pytest.skip("ARO_TEST_DATA does not name a folder that holds aquarium and bccd")
+    return Path(folder)

@@ -1,0 +1,100 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from support import write_files
+
+from aro_datasets.shards import open_dataset
+from aro_detector.augment import Augmenter, plan_epoch
+from aro_detector.data import GREY, load_split
+
+NAMES = "mosaic mosaic_off scale translate degrees shear fliplr flipud hue saturation brightness"
+
+
+def augment(split, seed=0, batch=8, progress=0.5, **values):
+    hyper = {name: torch.tensor(float(values.get(name, 0))) for name in NAMES.split()}
+    picks, draws = plan_epoch(np.random.default_rng(seed), len(split), batch)
+    return Augmenter(split, batch)(picks[0], draws[0], hyper, torch.tensor(progress)), picks[0]
+
+
+def split_of(root, images):
+    files = {"data.yaml": "train: images\nval: images\nnames: [red, green, blue]"}
+    for index, (pixels, rows) in enumerate(images):
+        files[f"images/{index}.png"] = cv2.imencode(".png", pixels[..., ::-1])[1].tobytes()
+        files[f"labels/{index}.txt"] = rows
+    return load_split(open_dataset(write_files(root, files)), "train", 128, torch.device("cpu"))
+
+
+@pytest.fixture(scope="module")
+def ellipses(tmp_path_factory):
+    """Black images of three shapes, each with one ellipse that fills its box in the colour of its class."""
+    images = []
+    for label, (width, height) in enumerate([(256, 192), (144, 256), (256, 256)]):
+        pixels = np.zeros((height, width, 3), np.uint8)
+        cv2.ellipse(pixels, (60, 100), (40, 24), 0, 0, 360, (255 * np.eye(3)[label]).tolist(), -1)
+        images.append((pixels, f"{label} {60.5 / width} {100.5 / height} {81 / width} {49 / height}"))
+    return split_of(tmp_path_factory.mktemp("ellipses"), images)
+
+
+def test_without_augmentation_the_image_is_only_centred(ellipses):
+    batch, picks = augment(ellipses)
+    index = picks[:, 0].tolist().index(0)
+    expected = torch.full((128, 128, 3), float(GREY))
+    expected[16:112] = ellipses.images[0, :96]
+    torch.testing.assert_close(batch.images[index].permute(1, 2, 0) * 255, expected, atol=0.05, rtol=0)
+    box = batch.boxes[:, batch.valid & (batch.image_index == index)]
+    np.testing.assert_allclose(box.flatten(), [30.25, 66.25, 40.5, 24.5], atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_boxes_stay_on_their_objects(ellipses, seed):
+    values = {
+        "mosaic": 0.7,
+        "scale": 0.4,
+        "translate": 0.2,
+        "degrees": 60,
+        "shear": 10,
+        "fliplr": 0.5,
+        "flipud": 0.5,
+    }
+    batch, _ = augment(ellipses, seed, **values)
+    checked = 0
+    for index, image in enumerate(batch.images):
+        for label in range(3):
+            painted = (image[label] > 0.5).numpy().astype(np.uint8)
+            boxes = batch.boxes.T[batch.valid & (batch.image_index == index) & (batch.labels == label)].numpy()
+            for x, y, width, height, _ in cv2.connectedComponentsWithStats(painted)[2][1:]:
+                if min(x, y) > 0 and max(x + width, y + height) < 128:
+                    assert np.abs(boxes - [x + width / 2, y + height / 2, width, height]).max(1).min() < 2
+                    checked += 1
+            for x, y, _, _ in boxes:
+                assert painted[int(y), int(x)]
+    assert checked
+
+
+def test_mosaic_stops_for_the_last_part_of_the_run(ellipses):
+    def most_boxes(progress):
+        batch, _ = augment(ellipses, batch=32, progress=progress, mosaic=1, mosaic_off=0.2)
+        return batch.image_index[batch.valid].bincount().max()
+
+    assert most_boxes(0.79) > 1
+    assert most_boxes(0.81) == 1
+
+
+def test_hue_turns_colours_and_leaves_grey_alone(ellipses):
+    plain, turned = (augment(ellipses, hue=hue)[0].images for hue in (0, 0.3))
+    grey = plain.std(1, keepdim=True).expand_as(plain) < 1e-6
+    torch.testing.assert_close(turned[grey], plain[grey])
+    assert (turned - plain).abs().max() > 0.5
+
+
+def test_a_crowded_image_keeps_every_box(tmp_path):
+    rows = "".join(f"0 {(x + 0.5) / 40} {(y + 0.5) / 25} 0.02 0.03\n" for x in range(40) for y in range(25))
+    split = split_of(tmp_path, [(np.zeros((128, 128, 3), np.uint8), rows)])
+    assert augment(split, batch=4)[0].valid.sum() == 4000
+
+
+def test_an_epoch_shows_every_image():
+    picks, _ = plan_epoch(np.random.default_rng(0), 21, 8)
+    assert picks.shape == (3, 8, 4)
+    assert set(picks[..., 0].flatten().tolist()) == set(range(21))

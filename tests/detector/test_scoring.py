@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+from pycocotools import mask
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from support import write_files
+
+from aro_datasets.dataset import Annotation
+from aro_datasets.shards import open_dataset
+from aro_detector.data import load_split
+from aro_detector.inference import detect, diou_nms
+from aro_detector.metrics import Scorer
+from aro_detector.models.head import site_table
+
+
+def plain_diou(a, b):
+    low, high = [box[:2] - box[2:] / 2 for box in (a, b)], [box[:2] + box[2:] / 2 for box in (a, b)]
+    iou = mask.iou([[*low[0], *a[2:]]], [[*low[1], *b[2:]]], [0]).item()
+    return iou - ((a[:2] - b[:2]) ** 2).sum() / ((np.maximum(*high) - np.minimum(*low)) ** 2).sum()
+
+
+def test_batched_nms_equals_the_plain_loop():
+    rng = np.random.default_rng(0)
+    boxes, scores, labels = rng.uniform(10, 30, (3, 80, 4)), rng.random((3, 80)), rng.integers(0, 2, (3, 80))
+    kept, kept_scores = diou_nms(
+        torch.tensor(boxes).movedim(-1, 0), torch.tensor(scores), torch.tensor(labels), 0.3
+    )
+    for image in range(3):
+        expected = []
+        for index in np.argsort(-scores[image]):
+            rivals = [other for other in expected if labels[image, other] == labels[image, index]]
+            if all(plain_diou(boxes[image, index], boxes[image, other]) <= 0.3 for other in rivals):
+                expected.append(index)
+        assert 5 < len(expected) < 60
+        assert kept[image][kept_scores[image] > 0].tolist() == expected
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_map_equals_pycocotools(seed):
+    """With crowd boxes, a background image, an absent class and more than 100 detections of a class."""
+    rng = np.random.default_rng(seed)
+    annotations, truth, detections = [], [], []
+    for image, count in enumerate([0, 3, 9, 14, 30]):
+        boxes = rng.integers(5, 150, (count, 4)).astype(np.float32)
+        labels, crowd = rng.choice([0, 1, 3], count).astype(np.int32), rng.random(count) < 0.15
+        annotations.append(
+            Annotation(300, 300, np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), labels, crowd)
+        )
+        for box, label, is_crowd in zip(boxes.tolist(), labels.tolist(), crowd.tolist(), strict=True):
+            truth.append({"id": len(truth) + 1, "image_id": image, "category_id": label, "bbox": box})
+            truth[-1] |= {"iscrowd": is_crowd, "area": box[2] * box[3]}
+            detections += [[image, *(box * rng.normal(1, 0.07, 4)), rng.random(), label] for _ in range(2)]
+        detections += [[image, *rng.uniform(5, 150, 4), rng.random() ** 4, rng.integers(4)] for _ in range(500)]
+    detections = np.array(detections)
+    coco = COCO()
+    coco.dataset = {"images": [{"id": i} for i in range(5)], "categories": [{"id": i} for i in range(4)]}
+    coco.dataset |= {"annotations": truth, "info": {}}
+    coco.createIndex()
+    reference = COCOeval(coco, coco.loadRes(detections), "bbox")
+    reference.evaluate()
+    reference.accumulate()
+    reference.summarize()
+    assert reference.stats[0] > 0.02
+    expected = {"map50": reference.stats[1], "map50_95": reference.stats[0]}
+    assert Scorer(annotations, 4).score(detections) == pytest.approx(expected, abs=1e-9)
+    assert Scorer(annotations, 4).score(np.empty((0, 7))) == {"map50": 0, "map50_95": 0}
+
+
+def test_detections_are_in_the_original_image(tmp_path):
+    files = {"data.yaml": "train: images\nval: images\nnames: [a, b]", "images/a.jpg": (200, 640)}
+    dataset = open_dataset(write_files(tmp_path, files | {"labels/a.txt": "1 0.6 0.3125 0.4 0.25"}))
+    split = load_split(dataset, "val", 64, torch.device("cpu"))
+
+    def model(images):
+        outputs = torch.zeros(1, 252, 7)
+        outputs[..., 4:] = -30
+        site = (site_table(model.anchors, 64, 64)[:, :2] == torch.tensor([12, 20])).all(1).nonzero()[0]
+        outputs[0, site, 4] = outputs[0, site, 6] = 30
+        return outputs
+
+    model.anchors = torch.tensor([8.0, 16.0]).expand(3, 3, 2)
+    np.testing.assert_allclose(detect(model, split, 0.5), [[0, 80, 120, 80, 160, 1, 1]])

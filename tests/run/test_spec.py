@@ -1,0 +1,116 @@
+import pytest
+import yaml
+
+from aro_cluster.objectives.detector import detector_space
+from aro_cluster.run.spec import load_spec
+from aro_cluster.search.space import Parameter
+from aro_datasets.errors import AroError
+from aro_datasets.text import to_yaml
+from aro_detector.hyp_file import load_train_settings
+from aro_detector.runtime import best_device, device_name
+
+SPEC = """\
+epochs: 20
+budget: 7
+batch: 8
+fitness: {map50: 1, map50_95: 0}
+space:
+  lr: {low: 1e-5, high: 1e-3}
+  optimizer: [adamw, sgd]
+  mosaic: 0
+  nms_iou: {}
+  degrees: {choices: [0, 90], default: 90}
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "file.yaml").write_bytes(text.encode())
+        return tmp_path / "file.yaml"
+
+    return write
+
+
+@pytest.mark.parametrize("text", [SPEC, "\ufeff" + SPEC.replace("\n", "\r\n\r\n"), SPEC.upper()])
+def test_a_spec_narrows_fixes_and_extends(file, text):
+    spec = load_spec(file(text), {"budget": 9})
+    parameters, defaults = detector_space(spec)
+    searched = {each.name: each for each in parameters}
+    assert (spec.epochs, spec.budget, spec.fitness.of({"map50": 0.5, "map50_95": 0.2})) == (20, 9, 0.5)
+    assert searched["lr"] == Parameter("lr", 1e-5, 1e-3, log=True)
+    assert searched["optimizer"].choices == ("adamw", "sgd")
+    assert searched["nms_iou"] == Parameter("nms_iou", 0.3, 0.8)
+    assert not {"mosaic", "batch"} & set(searched)
+    assert [defaults[name] for name in ("lr", "optimizer", "mosaic", "batch", "degrees")] == [
+        1e-3,
+        "adamw",
+        0,
+        8,
+        90,
+    ]
+
+
+def test_the_default_fitness_and_an_integer_range(file):
+    spec = load_spec(file("space: {batch: {low: 8, high: 32}}"), {})
+    assert spec.fitness.of({"map50": 1, "map50_95": 10}) == pytest.approx(9.1)
+    assert Parameter("batch", 8, 32, log=True, integer=True) in detector_space(spec)[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch: 3", "Did you mean 'epochs'"),
+        ("space: {lr0: 0.1}", "Did you mean 'lr'"),
+        ("space: {lr: {hihg: 0.1}}", "Did you mean 'high'"),
+        ("fitness: {map5: 1}", "Did you mean 'map50'"),
+        ("model: yolov5n", "Did you mean 'yolov5-n'"),
+        ("space: {optimizer: adam}", "Did you mean 'adamw'"),
+        ("lr: 0.1", "under `space:`"),
+        ("model: yolov5-n\nspace: {aux_gain: 0.5}", "Unknown hyperparameter 'aux_gain'"),
+        ("space: {lr: [0.001, 0.01]}", "a range or choices"),
+        ("space: {lr: {low: 0}}", "log scale"),
+        ("space: {lr: {low: 0.5}}", "low <= high"),
+        ("space: {lr: {default: 0.5}}", "lr must be from"),
+        ("space: {mosaic: {high: 2}}", "from 0 to 1, not 2"),
+        ("space: {mosaic: .nan}", "from 0 to 1, not nan"),
+        ("space: [lr]", "must hold"),
+        ("batch: 2.5", "whole number"),
+        ("imgsz: 300", "nearest to 300 is 288"),
+        ("epochs: 0", "epochs: "),
+        ("epochs: 1\nepochs: 2", "duplicate key"),
+        ("epochs: !!python/object/apply:os.getpid []", "not valid YAML"),
+    ],
+)
+def test_mistakes_are_named(file, text, message):
+    with pytest.raises(AroError, match=message):
+        detector_space(load_spec(file(text), {}))
+
+
+def test_written_numbers_are_numbers_to_older_yaml_readers():
+    values = {"small": 1e-5, "large": 1e22, "exact": 0.1 + 0.2, "whole": 3}
+    assert yaml.safe_load(to_yaml(values)) == values
+
+
+@pytest.mark.parametrize(
+    ("device", "flags", "expected"),
+    [
+        ("this", {}, (3, "bf16")),
+        ("this", {"seed": 4}, (3, "bf16")),
+        ("this", {"epochs": 99}, (None, "bf16")),
+        ("another", {}, (None, "auto")),
+        ("another", {"threads": 2, "precision": "fp16"}, (2, "fp16")),
+    ],
+)
+def test_recorded_threads_and_precision_apply_where_they_can_repeat_the_trial(file, device, flags, expected):
+    name = device_name(best_device()) if device == "this" else device
+    settings = load_train_settings(
+        file(to_yaml({"device": name, "threads": 3, "precision": "bf16", "seed": 4})), flags
+    )
+    assert (settings.threads, settings.precision) == expected
+
+
+def test_a_hyp_file_carries_over_to_another_family(file):
+    settings = load_train_settings(file("hyperparameters: {lr: 0.01, aux_gain: 0.5}"), {"model": "yolov5-s"})
+    assert settings.hyperparameters["lr"] == 0.01
+    assert "aux_gain" not in settings.hyperparameters

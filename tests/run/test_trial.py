@@ -1,0 +1,77 @@
+import pyarrow.parquet as pq
+import pytest
+from support import ToyObjective, new_run
+
+from aro_cluster.run.checkpoints import checkpoint_key
+from aro_cluster.run.coordinator import Coordinator
+from aro_cluster.run.heartbeat import TrialProgress
+from aro_cluster.run.ownership import Ownership
+from aro_cluster.run.records import TrialEnded
+from aro_cluster.run.status import status_of
+from aro_cluster.run.tables import write_tables
+from aro_cluster.run.trial import Assignment, run_trial
+from aro_datasets.errors import AroError
+from aro_detector.settings import Fitness
+
+ASSIGNMENT = Assignment(trial=4, seed=1, values={"mosaic": 0.6}, epochs=3, fitness=Fitness(), threads=1)
+
+
+def complete(trial, fitness=0.5):
+    point = {"fitness": fitness, "map50": fitness, "map50_95": fitness, "seconds": 10.0}
+    return TrialEnded(trial, "complete", [point] * 3, 0)
+
+
+@pytest.mark.parametrize(("damaged", "epochs"), [(False, [1, 2, 3]), (True, [1, 1, 2, 3])])
+def test_an_interrupted_trial_goes_on_from_a_sound_checkpoint(store, tmp_path, damaged, epochs):
+    objective = ToyObjective(tmp_path / "log")
+    next(run_trial(objective, ASSIGNMENT, store))
+    if damaged:
+        store.write(checkpoint_key(4), store.read(checkpoint_key(4))[:-1] + b"2")
+    *_, ended = run_trial(objective, ASSIGNMENT, store)
+    assert [row[1] for row in objective.trained()] == epochs
+    assert [point["map50"] for point in ended.curve] == pytest.approx([0.2, 0.4, 0.6])
+    assert ended.fitness == pytest.approx(0.1 * 0.6 + 0.9 * 0.3)
+
+
+def test_a_run_of_failures_stops_a_search_that_began_well(dataset, tmp_path):
+    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    coordinator.ended(complete(coordinator.next_trial().trial))
+    for _ in range(9):
+        coordinator.ended(TrialEnded(coordinator.next_trial().trial, "failed", [], 0, cause="no GPU"))
+    with pytest.raises(AroError, match=r"last 10 trials all failed(.|\n)*no GPU"):
+        coordinator.ended(TrialEnded(coordinator.next_trial().trial, "failed", [], 0, cause="no GPU"))
+
+
+def test_a_trial_that_gets_further_between_deaths_is_never_given_up(dataset, tmp_path):
+    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path, epochs=10)))
+    for epoch in range(1, 8):
+        assert coordinator.next_trial().trial == 0
+        coordinator.progressed(TrialProgress(0, epoch))
+        coordinator.worker_died(0, "node lost")
+    assert not coordinator.run.ended
+
+
+def test_status_gives_the_standing_and_the_time_left(dataset, tmp_path):
+    ownership = Ownership(new_run(dataset, tmp_path, budget=7), slots=2)
+    coordinator = Coordinator(ownership)
+    for fitness in (0.5, 0.7, 0.7):
+        coordinator.ended(complete(coordinator.next_trial().trial, fitness))
+    coordinator.progressed(TrialProgress(coordinator.next_trial().trial, 1, 10.0))
+    status = status_of(coordinator.run, ownership.heartbeat())
+    assert (status.state, status.defaults.trial, status.best.trial) == ("running", 0, 1)
+    # One slot takes two more trials of 30 s; the other takes one after its 20 s.
+    assert (status.spent, status.seconds_left) == (pytest.approx(10 / 3), 60)
+    assert status_of(coordinator.run, None).state == "interrupted"
+
+
+@pytest.mark.parametrize(("name", "rows"), [("trials.parquet", 1), ("epochs.parquet", 3)])
+def test_a_reader_that_began_before_a_table_was_replaced_reads_the_old_rows(dataset, tmp_path, name, rows):
+    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    first, second = coordinator.next_trial(), coordinator.next_trial()
+    coordinator.ended(complete(second.trial, 0.25))
+    write_tables(coordinator.run)
+    index = pq.read_metadata(tmp_path / name)
+    coordinator.ended(complete(first.trial, 0.75))
+    write_tables(coordinator.run)
+    table = pq.ParquetFile(tmp_path / name, metadata=index).read(["trial", "fitness"])
+    assert table.to_pylist() == [{"trial": 1, "fitness": 0.25}] * rows

@@ -1,0 +1,100 @@
+"""Helpers that tests share."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aro_cluster.run.creation import create_or_reopen
+from aro_cluster.run.records import Hardware
+from aro_cluster.run.spec import load_spec
+from aro_datasets.errors import StoreError
+from aro_datasets.store import open_store
+
+ARO = [sys.executable, "-m", "aro_cluster"]
+
+
+def aro(*arguments, succeeds=True, **options):
+    done = subprocess.run([*ARO, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+    assert (done.returncode == 0) == succeeds, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def write_files(root, files):
+    """An image is given as its (width, height). No two are alike."""
+    for number, (name, content) in enumerate(files.items()):
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, tuple):
+            pixels = np.random.default_rng(number).integers(0, 255, (*content[::-1], 3), np.uint8)
+            content = cv2.imencode(path.suffix.lower(), pixels)[1].tobytes()
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return str(root)
+
+
+def read_table(location, name="trials.parquet"):
+    return pq.read_table(pa.BufferReader(open_store(str(location)).read(name))).to_pylist()
+
+
+def new_run(dataset, location, **spec):
+    return create_or_reopen(load_spec(None, {"epochs": 3} | spec), dataset, open_store(str(location)))[0]
+
+
+@dataclass
+class ToyObjective:
+    """A cheap objective that scores `mosaic`. It logs each epoch, and misbehaves as `faults` says for a seed."""
+
+    log: Path
+    faults: dict = field(default_factory=dict)
+
+    def start(self, values, seed, threads, checkpoint):
+        return _ToyTraining(self, values["mosaic"], seed, int(checkpoint or 0), Hardware("toy", threads, "fp32"))
+
+    def trained(self):
+        """Rows of seed, epoch, process id and visible GPUs."""
+        rows = [line.split(" ") for line in self.log.read_text().splitlines()]
+        return [(int(seed), int(epoch), int(pid), gpus) for seed, epoch, pid, gpus in rows]
+
+
+@dataclass
+class _ToyTraining:
+    objective: ToyObjective
+    score: float
+    seed: int
+    epoch: int
+    hardware: Hardware
+
+    def epochs(self):
+        fault = self.objective.faults.get(self.seed, self.objective.faults.get("all"))
+        while self.epoch < 3:
+            self.epoch += 1
+            with self.objective.log.open("a") as log:
+                log.write(f"{self.seed} {self.epoch} {os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}\n")
+            attempts = sum(row[:2] == (self.seed, 2) for row in self.objective.trained())
+            if self.epoch == 2:
+                if fault == "raise":
+                    raise KeyError("no such layer")
+                if fault == "unreachable":
+                    raise StoreError("the bucket is gone.")
+                if fault == "exit" or (fault == "exit once" and attempts == 1):
+                    os._exit(1)
+            score = float("nan") if fault == "nan" and self.epoch == 2 else self.score * self.epoch / 3
+            yield {"map50": score, "map50_95": score / 2}
+
+    def checkpoint(self):
+        return str(self.epoch).encode()

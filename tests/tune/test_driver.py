@@ -1,0 +1,90 @@
+import duckdb
+import pandas as pd
+import pytest
+from support import ToyObjective, new_run, read_table
+
+from aro_cluster.run.coordinator import trial_seed
+from aro_cluster.run.ownership import Ownership
+from aro_cluster.run.state import Run
+from aro_cluster.tune.driver import drive
+from aro_datasets.errors import AroError, StoreError
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+
+def search(run, objective, on_step=lambda: None, **options):
+    with Ownership(run, **options) as ownership:
+        drive(ownership, objective, on_step=on_step)
+    return sorted(read_table(run.store.location), key=lambda row: row["trial"])
+
+
+def test_tables_are_readable_throughout_and_workers_stay_warm(dataset, tmp_path):
+    location, objective, sizes = tmp_path / "run", ToyObjective(tmp_path / "log"), set()
+
+    def read_as_users_do():
+        sizes.add(len(pd.read_parquet(location / "trials.parquet")))
+        sizes.add(len(duckdb.read_parquet(str(location / "trials.parquet")).fetchall()))
+
+    trials = search(new_run(dataset, location, budget=20), objective, read_as_users_do, slots=2)
+    assert len(sizes) > 2
+    assert [(row["trial"], row["status"], row["epochs"]) for row in trials] == [
+        (n, "complete", 3) for n in range(20)
+    ]
+    assert [row["fitness"] for row in trials] == pytest.approx([0.55 * row["hp.mosaic"] for row in trials])
+    assert len(read_table(location, "epochs.parquet")) == len(objective.trained()) == 60
+    assert len({pid for _, _, pid, _ in objective.trained()}) <= 2
+    assert not list((location / "checkpoints").iterdir())
+
+
+def test_bad_trials_are_recorded_and_the_search_goes_on(dataset, tmp_path):
+    faults = {
+        trial_seed(0, trial): fault for trial, fault in enumerate([None, "raise", "nan", "exit", "exit once"])
+    }
+    objective = ToyObjective(tmp_path / "log", faults)
+    trials = search(new_run(dataset, tmp_path / "run", budget=4), objective, slots=1)
+    assert [row["status"] for row in trials] == [
+        "complete",
+        "failed",
+        "diverged",
+        "failed",
+        "complete",
+        "complete",
+    ]
+    assert [row["fitness"] is None for row in trials] == [False, True, True, True, False, False]
+    for row, cause in zip(trials[1:4], ["KeyError: 'no such layer'", "nan", "worker died 3 times"], strict=True):
+        assert cause in row["cause"]
+    assert [epoch for seed, epoch, _, _ in objective.trained() if seed == trial_seed(0, 4)] == [1, 2, 2, 3]
+
+
+def test_when_the_first_trials_all_fail_it_stops_and_can_be_mended(dataset, tmp_path):
+    location = tmp_path / "run"
+    with pytest.raises(AroError, match=r"No trial has completed(.|\n)*trial 2 failed: KeyError: 'no such layer'"):
+        search(new_run(dataset, location, budget=3), ToyObjective(tmp_path / "log", {"all": "raise"}), slots=1)
+    assert len(read_table(location)) == 3
+    run = Run.open(str(location))
+    search(run, ToyObjective(tmp_path / "log"))
+    assert (run.baseline.trial, len(run.complete)) == (3, 2)
+
+
+def test_unreachable_storage_stops_the_search_and_leaves_the_trial_open(dataset, tmp_path):
+    location = tmp_path / "run"
+    with pytest.raises(AroError, match="the bucket is gone"):
+        search(new_run(dataset, location, budget=1), ToyObjective(tmp_path / "log", {"all": "unreachable"}))
+    assert [row["status"] for row in search(Run.open(str(location)), ToyObjective(tmp_path / "log"))] == [
+        "complete"
+    ]
+
+
+def test_a_failed_journal_write_is_not_swallowed(dataset, tmp_path, monkeypatch):
+    run = new_run(dataset, tmp_path / "run", budget=3)
+    create = run.store.create
+
+    def disk_full_at_first_result(key, data):
+        if b'"type":"end"' in data:
+            raise StoreError("No space left on device.")
+        return create(key, data)
+
+    monkeypatch.setattr(run.store, "create", disk_full_at_first_result)
+    with pytest.raises(StoreError, match="No space"):
+        search(run, ToyObjective(tmp_path / "log"), slots=1)
+    assert list(run.started) == [0]

@@ -1,0 +1,40 @@
+import pytest
+import ray
+from support import ToyObjective, aro, new_run, read_table
+
+from aro_cluster.run.ownership import Ownership
+from aro_cluster.tune.driver import drive
+from aro_cluster.tune.resources import Share, divide
+
+RESOURCES = '{"CPU": 2, "GPU": 2}'
+
+
+@pytest.mark.parametrize(
+    ("nodes", "slots", "share"),
+    [
+        ([{"CPU": 2}], None, Share(1, 2, 0)),
+        ([{"CPU": 16}], None, Share(4, 4, 0)),
+        ([{"CPU": 2}], 3, Share(3, 0.5, 0)),
+        ([{}, {"CPU": 6}, {"CPU": 6}], 3, Share(3, 3, 0)),
+        ([{"CPU": 64}, {"CPU": 8, "GPU": 1}, {"CPU": 16, "GPU": 4}], None, Share(5, 4, 1)),
+        ([{"CPU": 8, "GPU": 1}], 3, Share(3, 2, 0.3333)),
+        ([{"CPU": 2, "GPU": 4}], None, Share(4, 0.5, 1)),
+    ],
+)
+def test_every_slot_fits_on_some_node(nodes, slots, share):
+    assert divide(nodes, slots) == share
+
+
+def test_trials_get_a_gpu_whenever_there_is_one(ray_cluster, dataset, tmp_path):
+    objective = ToyObjective(tmp_path / "log")
+    with Ownership(new_run(dataset, tmp_path / "run", budget=4)) as ownership:
+        drive(ownership, objective)
+    assert {gpus for *_, gpus in objective.trained()} == {"0", "1"}
+
+
+def test_the_real_detector_on_a_cluster_joined_by_address(ray_cluster, scenes, tmp_path):
+    jobs = len(ray._private.state.jobs())
+    options = ["--imgsz", 64, "--epochs", 1, "--budget", 2, "--address", ray.get_runtime_context().gcs_address]
+    aro("search", "--data", scenes, "--out", tmp_path / "run", *options)
+    assert [row["status"] for row in read_table(tmp_path / "run")] == ["complete"] * 2
+    assert len(ray._private.state.jobs()) == jobs + 1
