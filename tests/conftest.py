@@ -8,11 +8,11 @@ from pathlib import Path
 
 import boto3
 import pytest
-from support import wait_for
 
 from aro_datasets.shards import open_dataset
 from aro_datasets.store import open_store
 from aro_datasets.synthetic import generate
+from support import wait_for
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from support import write_files
 
 from aro_cluster.cli import main
+from support import write_files
 
 
 def invoke(*arguments):

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support import ARO, aro, read_table, wait_for
 
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.state import Run
 from aro_datasets.store import open_store
+from support import ARO, aro, read_table, wait_for
 
 SEARCH = ["--imgsz", "64", "--epochs", "5", "--batch", "4", "--budget", "4", "--population", "2", "--slots", "1"]
 
@@ -23,6 +23,11 @@ def results(location, table="trials.parquet"):
     ]
 
 
+def is_agent(process):
+    with suppress(psutil.NoSuchProcess):
+        return "agent" in " ".join(process.cmdline()[:3]).lower()
+
+
 def interrupt(arguments, when, how=signal.SIGKILL):
     """Signals the command alone, and checks that nothing it started outlives it. Returns its stderr."""
     process = psutil.Popen([*ARO, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
@@ -30,6 +35,8 @@ def interrupt(arguments, when, how=signal.SIGKILL):
         wait_for(lambda: process.poll() is not None or when())
         assert process.poll() is None, process.stderr.read()
         children = process.children(recursive=True)
+        if how == signal.SIGKILL:  # Ray's two agents then idle for a minute, trying to report the death.
+            children = [child for child in children if not is_agent(child)]
     finally:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(how)
@@ -41,7 +48,7 @@ def interrupt(arguments, when, how=signal.SIGKILL):
             return child.status() == psutil.STATUS_ZOMBIE
         return True
 
-    wait_for(lambda: all(map(gone, children)), 60)
+    wait_for(lambda: all(map(gone, children)), 20)
     return errors
 
 

@@ -1,7 +1,7 @@
 import pytest
-from support import write_files
 
 from aro_datasets.shards import open_dataset
+from support import write_files
 
 
 def xml(*objects, size="<size><width>100</width><height>50</height></size>"):

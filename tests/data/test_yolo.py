@@ -3,11 +3,11 @@ import io
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support import write_files
 
 from aro_datasets.errors import AroError
 from aro_datasets.images import decode
 from aro_datasets.shards import open_dataset
+from support import write_files
 
 ROWS = "0 0.5 0.5 0.2 0.4\n1 0.25 0.25 0.5 0.5\n"
 BOXES = [[40, 15, 60, 35], [0, 0, 50, 25]]

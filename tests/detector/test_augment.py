@@ -2,11 +2,11 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from support import write_files
 
 from aro_datasets.shards import open_dataset
 from aro_detector.augment import Augmenter, plan_epoch
 from aro_detector.data import GREY, load_split
+from support import write_files
 
 NAMES = "mosaic mosaic_off scale translate degrees shear fliplr flipud hue saturation brightness"
 

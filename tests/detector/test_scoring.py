@@ -4,7 +4,6 @@ import torch
 from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from support import write_files
 
 from aro_datasets.dataset import Annotation
 from aro_datasets.shards import open_dataset
@@ -12,6 +11,7 @@ from aro_detector.data import load_split
 from aro_detector.inference import detect, diou_nms
 from aro_detector.metrics import Scorer
 from aro_detector.models.head import site_table
+from support import write_files
 
 
 def plain_diou(a, b):

@@ -4,7 +4,6 @@ import time
 
 import msgspec
 import pytest
-from support import new_run
 
 from aro_cluster.run import heartbeat
 from aro_cluster.run.journal import TakenOverError
@@ -14,6 +13,7 @@ from aro_cluster.run.state import Run
 from aro_datasets.errors import AroError
 from aro_datasets.shards import open_dataset
 from aro_datasets.synthetic import generate
+from support import new_run
 
 
 def start_trial(run):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -114,3 +116,10 @@ def test_a_hyp_file_carries_over_to_another_family(file):
     settings = load_train_settings(file("hyperparameters: {lr: 0.01, aux_gain: 0.5}"), {"model": "yolov5-s"})
     assert settings.hyperparameters["lr"] == 0.01
     assert "aux_gain" not in settings.hyperparameters
+
+
+def test_the_example_specs_load():
+    files = list(Path(__file__).parents[2].glob("cluster_configs/searches/*.yaml"))
+    assert files
+    for file in files:
+        assert detector_space(load_spec(file, {}))[0]

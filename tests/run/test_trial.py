@@ -1,6 +1,5 @@
 import pyarrow.parquet as pq
 import pytest
-from support import ToyObjective, new_run
 
 from aro_cluster.run.checkpoints import checkpoint_key
 from aro_cluster.run.coordinator import Coordinator
@@ -12,6 +11,7 @@ from aro_cluster.run.tables import write_tables
 from aro_cluster.run.trial import Assignment, run_trial
 from aro_datasets.errors import AroError
 from aro_detector.settings import Fitness
+from support import ToyObjective, new_run
 
 ASSIGNMENT = Assignment(trial=4, seed=1, values={"mosaic": 0.6}, epochs=3, fitness=Fitness(), threads=1)
 

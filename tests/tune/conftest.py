@@ -1,7 +1,7 @@
 import pytest
-import support
 from ray import cloudpickle
 
+import support
 from aro_cluster.tune.startup import ray_started
 
 cloudpickle.register_pickle_by_value(support)  # Workers cannot import the tests.

@@ -1,13 +1,13 @@
 import duckdb
 import pandas as pd
 import pytest
-from support import ToyObjective, new_run, read_table
 
 from aro_cluster.run.coordinator import trial_seed
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.state import Run
 from aro_cluster.tune.driver import drive
 from aro_datasets.errors import AroError, StoreError
+from support import ToyObjective, new_run, read_table
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

@@ -1,10 +1,10 @@
 import pytest
 import ray
-from support import ToyObjective, aro, new_run, read_table
 
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.tune.driver import drive
 from aro_cluster.tune.resources import Share, divide
+from support import ToyObjective, aro, new_run, read_table
 
 RESOURCES = '{"CPU": 2, "GPU": 2}'
 
