@@ -1,4 +1,4 @@
-"""trials.parquet and epochs.parquet. Trials are listed in the order in which they ended, so the tables only grow."""
+"""trials.parquet and epochs.parquet. They list trials in the order of ending, and so only grow."""
 
 import pyarrow as pa
 

@@ -85,8 +85,8 @@ class TrainingFolder:
         results = sorted(present & {BEST, LAST, _CHECKPOINT, _CURVE})
         if _SETTINGS in present:
             before = read_yaml(self.store.root / _SETTINGS)
-            if "source" in before and not results:
-                return  # An attempt that left nothing to lose.
+            if not results and "weights_sha256" in str(before.get("source")):
+                return  # An earlier attempt of ours, which left nothing to lose.
             same = {"threads": None, "weights": None}
             found = list(differences(before | same, self._description | same))
         else:

@@ -14,7 +14,7 @@ def invoke(*arguments):
 
 
 def test_help_imports_nothing_heavy():
-    program = "import sys; from aro_cluster.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    program = "import sys; from aro_cluster.cli import main; main(['-h'], standalone_mode=0); print(*sys.modules)"
     words = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout.split()

@@ -9,6 +9,7 @@ from aro_cluster.search.space import Parameter
 from aro_datasets.errors import AroError
 from aro_datasets.text import to_yaml
 from aro_detector.hyp_file import load_train_settings
+from aro_detector.hyperparameters import HYPERPARAMETERS
 from aro_detector.runtime import best_device, device_name
 
 SPEC = """\
@@ -123,3 +124,11 @@ def test_the_example_specs_load():
     assert files
     for file in files:
         assert detector_space(load_spec(file, {}))[0]
+
+
+def test_the_manual_agrees_with_the_code(file):
+    docs = Path(__file__).parents[2] / "docs"
+    example = (docs / "search.md").read_text().split("```yaml")[1].split("```")[0]
+    assert detector_space(load_spec(file(example), {}))[1]["scale"] == 0.2
+    table = (docs / "models.md").read_text()
+    assert all(f"| `{each.name}` | {each.default} |" in table for each in HYPERPARAMETERS)
