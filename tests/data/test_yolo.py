@@ -92,7 +92,7 @@ def test_corrections_are_counted(tmp_path):
 
 
 def test_all_errors_are_reported_in_one_pass(tmp_path):
-    rows = "0 50 25 20 20\n\n2 0.5 0.5 0.1 0.1\nfish 0.5 0.5 0.1 0.1\n0 0.5 0.5 0.1\n0 nan 0.5 0.1 0.1\n0 .5 .5 -.1 .1"
+    rows = "0 50 25 20 20\n\n2 .5 .5 .1 .1\nfish .5 .5 .1 .1\n0 .5 .5 .1\n0 nan .5 .1 .1\n0 .5 .5 -.1 .1"
     dataset = yolo(tmp_path, rows, **{"val/images/torn.jpg": b"\xff\xd8"})
     expected = [
         ":1: coordinates must",
