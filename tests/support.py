@@ -87,6 +87,8 @@ class _ToyTraining:
                 log.write(f"{self.seed} {self.epoch} {os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}\n")
             attempts = sum(row[:2] == (self.seed, 2) for row in self.objective.trained())
             if self.epoch == 2:
+                if fault == "wait for a second worker":
+                    wait_for(lambda: len({pid for _, _, pid, _ in self.objective.trained()}) > 1)
                 if fault == "raise":
                     raise KeyError("no such layer")
                 if fault == "unreachable":

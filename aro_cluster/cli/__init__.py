@@ -1,5 +1,6 @@
 """The `aro` command. Each command imports what it needs when it runs, so that help is instant."""
 
+import signal
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from aro_datasets.errors import AroError
 
 class _Aro(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # End as cleanly as on Ctrl-C.
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -20,6 +22,8 @@ class _Aro(click.Group):
             raise click.ClickException(printable(str(error))) from error
         except KeyboardInterrupt:
             ctx.exit(130)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
 
 
 @click.group(cls=_Aro, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -2,9 +2,7 @@
 
 import logging
 import os
-import signal
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from unittest import mock
@@ -36,7 +34,7 @@ def drive(
     on_step: Callable[[], None] = lambda: None,
 ) -> None:
     """`on_step` is called several times a second, to show progress."""
-    with ray_started(address), _quiet_tune(), _sigterm_interrupts(), tempfile.TemporaryDirectory() as scratch:
+    with ray_started(address), _quiet_tune(), tempfile.TemporaryDirectory() as scratch:
         share = divide([node["Resources"] for node in ray.nodes() if node["Alive"]], ownership.driver.slots)
         ownership.slots = share.slots
         coordinator = Coordinator(ownership)
@@ -69,15 +67,3 @@ def _quiet_tune() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
-
-
-@contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
@@ -28,7 +29,10 @@ def ray_started(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     with _joined(address) if address else _embedded():
+        if signal.getsignal(signal.SIGTERM) is not on_sigterm:  # Ray puts in a handler of its own.
+            signal.signal(signal.SIGTERM, on_sigterm)
         yield
 
 

@@ -68,12 +68,12 @@ def test_a_search_killed_again_and_again_equals_an_uninterrupted_one(finished, s
     search = ["search", "--data", f"{s3_prefix}/shards", "--out", location, *SEARCH]
 
     interrupt(search, lambda: len(store.names("journal")) >= 2)  # While Ray starts.
+    errors = interrupt(["resume", location], lambda: "000000.bin" in store.names("checkpoints"), signal.SIGTERM)
+    assert f"aro resume {location}" in errors
     interrupt(["resume", location], lambda: "000001.bin" in store.names("checkpoints"))
     assert json.loads(aro("status", location, "--json").stdout)["state"] == "interrupted"
     before, checkpoint = Run.open(location).ended, load_checkpoint(store, 1)
     interrupt(search, lambda: 2 in Run.open(location).ended)  # Between trials.
-    errors = interrupt(["resume", location], lambda: "000003.bin" in store.names("checkpoints"), signal.SIGTERM)
-    assert f"aro resume {location}" in errors
     aro("resume", location, cwd=tmp_path)
 
     after = Run.open(location).ended

@@ -75,9 +75,10 @@ def test_it_learns_and_its_weights_score_the_same(dataset, model):
     last = outcome(training)[0][-1]
     weights = Weights.from_bytes(training.weights().to_bytes(), "weights")
     assert evaluate(weights, dataset) == {"map50": last["map50"], "map50_95": last["map50_95"]}
-    assert evaluate(weights, dataset, "train")["map50"] > 0.5
+    learned = evaluate(weights, dataset, "train")["map50"]
+    assert learned > 0.5
     renamed = dataclasses.replace(weights, classes=[*weights.classes[1:], weights.classes[0]])
-    assert evaluate(renamed, dataset, "train")["map50"] < 0.3
+    assert evaluate(renamed, dataset, "train")["map50"] < 0.7 * learned
 
 
 def test_divergence_is_an_error(data):

@@ -26,7 +26,7 @@ def test_every_slot_fits_on_some_node(nodes, slots, share):
 
 
 def test_trials_get_a_gpu_whenever_there_is_one(ray_cluster, dataset, tmp_path):
-    objective = ToyObjective(tmp_path / "log")
+    objective = ToyObjective(tmp_path / "log", {"all": "wait for a second worker"})
     with Ownership(new_run(dataset, tmp_path / "run", budget=4)) as ownership:
         drive(ownership, objective)
     assert {gpus for *_, gpus in objective.trained()} == {"0", "1"}
