@@ -10,7 +10,7 @@ from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.records import TrialEnded, TrialStarted
 from aro_cluster.search.rabbits import Candidate
-from aro_datasets.errors import AroError
+from aro_datasets.errors import AroError, listed
 
 FIRST_FAILURES = 3
 FAILURES_IN_A_ROW = 10
@@ -88,6 +88,6 @@ class Coordinator:
     def _halt(self, reason: str, trials: list[TrialEnded]) -> AroError:
         causes = [f"trial {each.trial} {each.status}: {each.cause}" for each in trials]
         return AroError(
-            "\n  ".join([f"{reason}, so the search has stopped:", *causes])
+            listed(f"{reason}, so the search has stopped:", causes)
             + "\n`aro status --json` has the tracebacks. Mend the cause and use `aro resume`, or search anew."
         )

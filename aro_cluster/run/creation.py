@@ -11,7 +11,7 @@ from aro_cluster.run.spec import RunSpec
 from aro_cluster.run.state import DATA_FOLDER, Run
 from aro_datasets.cache import content_key, publish
 from aro_datasets.dataset import Dataset
-from aro_datasets.errors import AroError
+from aro_datasets.errors import AroError, listed
 from aro_datasets.shards import ShardedDataset, write_shards
 from aro_datasets.store import Store, is_remote, open_store, read_location
 from aro_detector.settings_file import differences
@@ -51,7 +51,7 @@ def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset) -> None:
         found.append("data: the images or labels differ")
     if found:
         raise AroError(
-            "\n  ".join([f"{run.store.location} holds a different search:", *found])
+            listed(f"{run.store.location} holds a different search:", found)
             + "\nGive another --out, or go on with that search: `aro resume`, with --budget to extend it."
         )
 

@@ -16,6 +16,10 @@ Curve = list[dict[str, float]]
 """For each epoch: the objective's metrics, `fitness` and `seconds`."""
 
 
+def seconds_of(curve: Curve) -> float:
+    return sum(point["seconds"] for point in curve)
+
+
 class Hardware(msgspec.Struct, frozen=True):
     device: str
     threads: int
@@ -71,7 +75,7 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
 
     @property
     def seconds(self) -> float:
-        return sum(point["seconds"] for point in self.curve)
+        return seconds_of(self.curve)
 
     def final(self, metric: str) -> float | None:
         return self.curve[-1][metric] if self.status == "complete" else None

@@ -11,7 +11,7 @@ import msgspec
 from aro_cluster.objectives import Objective
 from aro_cluster.run.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from aro_cluster.run.heartbeat import TrialProgress
-from aro_cluster.run.records import Curve, Hardware, TrialEnded, TrialStatus
+from aro_cluster.run.records import Curve, Hardware, TrialEnded, TrialStatus, seconds_of
 from aro_datasets.errors import AroError, StoreError
 from aro_datasets.store import Store
 from aro_detector.pacing import CheckpointPacer
@@ -61,7 +61,6 @@ def _train(
     if training.hardware not in hardware:
         hardware.append(training.hardware)
     pacer = CheckpointPacer()
-    seconds = sum(point["seconds"] for point in curve)
     began = time.monotonic()
     for metrics in training.epochs():
         point = {name: float(value) for name, value in metrics.items()}
@@ -69,11 +68,11 @@ def _train(
             raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
         now = time.monotonic()
         curve.append(point | {"fitness": assignment.fitness.of(point), "seconds": now - began})
-        seconds, began = seconds + now - began, now
+        began = now
         if len(curve) < assignment.epochs:
             pacer.save_if_due(
                 lambda: save_checkpoint(store, trial, Checkpoint(curve, hardware, training.checkpoint()))
             )
-        yield TrialProgress(trial, len(curve), seconds, curve[-1]["fitness"], training.hardware.device)
+        yield TrialProgress(trial, len(curve), seconds_of(curve), curve[-1]["fitness"], training.hardware.device)
     if len(curve) != assignment.epochs:
         raise AroError(f"The training gave {len(curve)} epochs instead of {assignment.epochs}.")

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from aro_datasets.errors import AroError
+from aro_datasets.errors import AroError, listed
 
 SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 """Our name for each split, and the names that datasets use."""
@@ -83,4 +83,4 @@ class Dataset(ABC):
             lines = errors[:shown]
             if len(errors) > shown:
                 lines.append(f"and {len(errors) - shown} more, which `aro data inspect` lists")
-            raise AroError("\n  ".join([f"{self.location} cannot be used until this is fixed:", *lines]))
+            raise AroError(listed(f"{self.location} cannot be used until this is fixed:", lines))

@@ -16,6 +16,11 @@ class MissingObjectError(StoreError):
     """The store answered, and holds no such key."""
 
 
+def listed(heading: str, items: Iterable[str]) -> str:
+    """A message with each item indented on a line of its own."""
+    return "\n  ".join([heading, *items])
+
+
 def refuse_unknown(names: Iterable[object], known: Collection[str], kind: str) -> None:
     """Raise for the first of `names` that is not known, offering the nearest that is."""
     for name in names:

@@ -9,7 +9,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from aro_datasets.dataset import Dataset
-from aro_datasets.errors import AroError
+from aro_datasets.errors import AroError, listed
 from aro_datasets.parquet import parquet_bytes
 from aro_datasets.store import FolderStore, read_location
 from aro_datasets.text import read_yaml, to_yaml
@@ -93,5 +93,5 @@ class TrainingFolder:
             found = [f"{name} is there, without a {_SETTINGS}" for name in results]
         if found:
             raise AroError(
-                "\n  ".join([f"{self.store.location} holds another training:", *found]) + "\nGive another --out."
+                listed(f"{self.store.location} holds another training:", found) + "\nGive another --out."
             )
