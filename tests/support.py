@@ -61,9 +61,14 @@ class ToyObjective:
 
     log: Path
     faults: dict = field(default_factory=dict)
+    packs: int = 1
 
-    def start(self, values, seed, threads, checkpoint):
-        return _ToyTraining(self, values["mosaic"], seed, int(checkpoint or 0), Hardware("toy", threads, "fp32"))
+    def start(self, assignment, checkpoint):
+        hardware = Hardware("toy", assignment.threads, "fp32")
+        return _ToyTraining(self, assignment.values["mosaic"], assignment.seed, int(checkpoint or 0), hardware)
+
+    def trials_at_once(self, assignment, most):
+        return min(most, self.packs)
 
     def trained(self):
         """Rows of seed, epoch, process id and visible GPUs."""
@@ -94,7 +99,12 @@ class _ToyTraining:
                 if fault == "unreachable":
                     raise StoreError("the bucket is gone.")
                 if fault == "exit" or (fault == "exit once" and attempts == 1):
+                    wait_for(lambda: list(self.objective.log.parent.glob("run/checkpoints/*.bin")))
                     os._exit(1)
+                if fault == "out of memory" or (fault == "out of memory twice" and attempts < 3):
+                    raise MemoryError("the GPU is full")
+                if fault == "wait for two neighbours":
+                    wait_for(lambda: len({seed for seed, *_ in self.objective.trained()}) > 2)
             score = float("nan") if fault == "nan" and self.epoch == 2 else self.score * self.epoch / 3
             yield {"map50": score, "map50_95": score / 2}
 

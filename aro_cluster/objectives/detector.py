@@ -1,9 +1,11 @@
 """Our own detector as an objective. Torch is imported only where it is used, so the driver starts without it."""
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from aro_cluster.objectives import Assignment
 from aro_cluster.objectives.space_edits import edited_space
 from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import RunSpec
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _warm_data: dict[tuple[str, int], "TrainingData"] = {}
 """By fingerprint and size. It outlives the trial, because Ray reuses the worker."""
+_loading = threading.Lock()
 
 
 def detector_space(spec: RunSpec) -> tuple[list[Parameter], dict[str, Any]]:
@@ -37,7 +40,7 @@ class _DetectorTraining:
     trainer: "Trainer"
     hardware: Hardware
 
-    def epochs(self) -> Iterator[Mapping[str, float]]:
+    def epochs(self) -> Generator[Mapping[str, float], None, None]:
         return self.trainer.epochs()
 
     def checkpoint(self) -> bytes:
@@ -51,26 +54,38 @@ class DetectorObjective:
     shards_location: str
     manifest: Manifest
 
-    def start(
-        self, values: Mapping[str, Any], seed: int, threads: int, checkpoint: bytes | None
-    ) -> _DetectorTraining:
+    def start(self, assignment: Assignment, checkpoint: bytes | None) -> _DetectorTraining:
+        trainer = self._trainer(assignment)
+        if checkpoint:
+            trainer.restore(checkpoint, "The trial's checkpoint")
+        runtime = trainer.blueprint.runtime
+        hardware = Hardware(runtime.device_name, runtime.threads, runtime.precision, runtime.compiled)
+        return _DetectorTraining(trainer, hardware)
+
+    def trials_at_once(self, assignment: Assignment, most: int) -> int:
+        from aro_detector.packing import trials_at_once
+
+        return trials_at_once(self._trainer(assignment), most)
+
+    def _trainer(self, assignment: Assignment) -> "Trainer":
         from aro_detector.data import TrainingData
         from aro_detector.runtime import start_runtime
         from aro_detector.trainer import Trainer
         from aro_detector.weights import Weights
 
-        spec = self.spec
-        runtime = start_runtime(threads, spec.precision)
-        key = self.manifest.summary.fingerprint, spec.imgsz
-        if key not in _warm_data:
-            _warm_data.clear()
-            dataset = ShardedDataset(open_store(self.shards_location), self.manifest)
-            _warm_data[key] = TrainingData(dataset, spec.imgsz, runtime.device)
+        spec, summary = self.spec, self.manifest.summary
+        options: dict[str, Any] = spec.train_options() | {"seed": assignment.seed, "epochs": assignment.epochs}
+        settings = TrainSettings(**options, hyperparameters=assignment.values)
+        # Each batch size is compiled anew.
+        repeats = 1 if isinstance(spec.space.get("batch"), dict) else assignment.repeats
+        runtime = start_runtime(assignment.threads, settings, summary.splits["train"].images * repeats)
+        key = summary.fingerprint, spec.imgsz
+        with _loading:
+            if key not in _warm_data:
+                _warm_data.clear()
+                dataset = ShardedDataset(open_store(self.shards_location), self.manifest)
+                _warm_data[key] = TrainingData(dataset, spec.imgsz, runtime.device)
         start = None
         if spec.weights:
             start = Weights.from_bytes(fetch(open_store(self.run_location), spec.weights), spec.weights)
-        options: dict[str, Any] = spec.train_options() | {"seed": seed}
-        trainer = Trainer(_warm_data[key], TrainSettings(**options, hyperparameters=dict(values)), runtime, start)
-        if checkpoint:
-            trainer.restore(checkpoint, "The trial's checkpoint")
-        return _DetectorTraining(trainer, Hardware(runtime.device_name, runtime.threads, runtime.precision))
+        return Trainer(_warm_data[key], settings, runtime, start)

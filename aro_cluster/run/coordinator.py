@@ -22,8 +22,10 @@ def trial_seed(run_seed: int, trial: int) -> int:
 
 
 class Coordinator:
-    def __init__(self, ownership: Ownership) -> None:
-        self._ownership = ownership
+    def __init__(self, ownership: Ownership, per_gpu: int = 1) -> None:
+        self._ownership, self._per_gpu = ownership, per_gpu
+        self._places: dict[int, int] = {}
+        self._waiting_for_room: set[int] = set()
         self.run = run = ownership.run
         self._interrupted = deque(sorted(run.search.running))
         self._first_trials = [*self._interrupted, *range(len(run.started), len(run.started) + FIRST_FAILURES)]
@@ -40,7 +42,7 @@ class Coordinator:
         search = self.run.search
         if self._interrupted:
             candidate = search.running[self._interrupted.popleft()]
-        elif self._awaiting_first_success() or not (proposed := search.ask()):
+        elif self._waiting_for_room or self._awaiting_first_success() or not (proposed := search.ask()):
             return None
         else:
             candidate = search.ask_given(0) if self._retry_defaults else proposed
@@ -50,13 +52,24 @@ class Coordinator:
         self._ownership.publish_soon()
         return candidate
 
+    def places(self, trial: int) -> int:
+        """How many of its GPU's places the trial takes."""
+        return self._places.get(trial, 1)
+
     def progressed(self, progress: TrialProgress) -> None:
+        self._waiting_for_room.discard(progress.trial)
         self._ownership.running[progress.trial] = progress
         if progress.epochs > self._furthest[progress.trial]:
             self._furthest[progress.trial] = progress.epochs
             del self._deaths[progress.trial]
 
     def ended(self, trial: TrialEnded) -> None:
+        places = self.places(trial.trial)
+        if trial.status == "failed" and places < self._per_gpu:
+            # Its neighbours may be to blame, so a failure counts only on a GPU of its own.
+            self._requeue(trial.trial, 2 * places if trial.out_of_memory else self._per_gpu)
+            return
+        self._waiting_for_room.discard(trial.trial)
         self.run.record(trial)
         del self._ownership.running[trial.trial]
         self._ownership.publish_soon()
@@ -74,11 +87,18 @@ class Coordinator:
         """The trial goes on from its checkpoint, unless it keeps dying without getting further."""
         self._deaths[trial] += 1
         if self._deaths[trial] < WORKER_DEATHS:
-            del self._ownership.running[trial]
-            self._interrupted.append(trial)
+            last_try = self._deaths[trial] == WORKER_DEATHS - 1
+            self._requeue(trial, self._per_gpu if last_try else self.places(trial))
         else:
             cause = f"Its worker died {WORKER_DEATHS} times at the same point. {cause}"
             self.ended(TrialEnded(trial, "failed", [], time.time(), cause=cause))
+
+    def _requeue(self, trial: int, places: int) -> None:
+        del self._ownership.running[trial]
+        self._interrupted.append(trial)
+        self._places[trial] = min(places, self._per_gpu)
+        if self._places[trial] > 1:  # New trials would keep taking the places that it needs.
+            self._waiting_for_room.add(trial)
 
     def _awaiting_first_success(self) -> bool:
         """Fast failures must not use up the budget while the slower first trials are still to be judged."""

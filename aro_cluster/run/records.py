@@ -24,6 +24,7 @@ class Hardware(msgspec.Struct, frozen=True):
     device: str
     threads: int
     precision: str
+    compile: bool = False
 
 
 class Shards(msgspec.Struct, frozen=True):
@@ -76,6 +77,10 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
     @property
     def seconds(self) -> float:
         return seconds_of(self.curve)
+
+    @property
+    def out_of_memory(self) -> bool:
+        return (self.cause or "").startswith(MemoryError.__name__)
 
     def final(self, metric: str) -> float | None:
         return self.curve[-1][metric] if self.status == "complete" else None

@@ -16,7 +16,7 @@ class RunSpec(TrainOptions, frozen=True, kw_only=True):
     population: Annotated[int, Meta(ge=2, le=1000, description="Number of rabbits.")] = DEFAULT_POPULATION
     slots: Annotated[
         Annotated[int, Meta(ge=1, le=4096)] | None,
-        Meta(description="Trials that run at once. By default, one for each GPU, or else for every four cores."),
+        Meta(description="Trials that run at once. By default, measured on GPUs, or one for four cores."),
     ] = None
     space: dict[str, Any] = {}
     """The user's changes to the default space."""

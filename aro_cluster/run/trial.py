@@ -3,34 +3,26 @@
 import math
 import time
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import partial
 
-import msgspec
-
-from aro_cluster.objectives import Objective
+from aro_cluster.objectives import Assignment, Objective
 from aro_cluster.run.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import Curve, Hardware, TrialEnded, TrialStatus, seconds_of
 from aro_datasets.errors import AroError, StoreError
 from aro_datasets.store import Store
-from aro_detector.pacing import CheckpointPacer
-from aro_detector.settings import Fitness
+from aro_detector.pacing import CheckpointPacer, Write
 
 _MAX_CAUSE = 500
 _MAX_TRACEBACK = 10_000
 
 
-class Assignment(msgspec.Struct, frozen=True):
-    trial: int
-    seed: int
-    values: dict[str, Any]
-    epochs: int
-    fitness: Fitness
-    threads: int
+Event = TrialProgress | TrialEnded
 
 
-def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Iterator[TrialProgress | TrialEnded]:
+def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Generator[Event, None, None]:
     """Yields the progress after each epoch, and last of all how the trial ended."""
     curve: Curve = []
     hardware: list[Hardware] = []
@@ -57,22 +49,26 @@ def _train(
         curve += checkpoint.curve
         hardware += checkpoint.hardware
     state = checkpoint.state if checkpoint else None
-    training = objective.start(assignment.values, assignment.seed, assignment.threads, state)
+    training = objective.start(assignment, state)
     if training.hardware not in hardware:
         hardware.append(training.hardware)
-    pacer = CheckpointPacer()
+
+    def prepare_save() -> Write:
+        return partial(save_checkpoint, store, trial, Checkpoint(curve.copy(), hardware, training.checkpoint()))
+
     began = time.monotonic()
-    for metrics in training.epochs():
-        point = {name: float(value) for name, value in metrics.items()}
-        if not all(map(math.isfinite, point.values())):
-            raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
-        now = time.monotonic()
-        curve.append(point | {"fitness": assignment.fitness.of(point), "seconds": now - began})
-        began = now
-        if len(curve) < assignment.epochs:
-            pacer.save_if_due(
-                lambda: save_checkpoint(store, trial, Checkpoint(curve, hardware, training.checkpoint()))
+    with CheckpointPacer() as pacer, closing(training.epochs()) as epochs:
+        for metrics in epochs:
+            point = {name: float(value) for name, value in metrics.items()}
+            if not all(map(math.isfinite, point.values())):
+                raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
+            now = time.monotonic()
+            curve.append(point | {"fitness": assignment.fitness.of(point), "seconds": now - began})
+            began = now
+            if len(curve) < assignment.epochs:
+                pacer.save_if_due(prepare_save)
+            yield TrialProgress(
+                trial, len(curve), seconds_of(curve), curve[-1]["fitness"], training.hardware.device
             )
-        yield TrialProgress(trial, len(curve), seconds_of(curve), curve[-1]["fitness"], training.hardware.device)
     if len(curve) != assignment.epochs:
         raise AroError(f"The training gave {len(curve)} epochs instead of {assignment.epochs}.")

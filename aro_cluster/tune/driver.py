@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from unittest import mock
 
 import ray
@@ -13,10 +13,14 @@ from ray import tune
 from aro_cluster.objectives import Objective
 from aro_cluster.run.coordinator import Coordinator
 from aro_cluster.run.ownership import Ownership
+from aro_cluster.tune.gpu_hosts import GpuHosts
 from aro_cluster.tune.resources import divide
-from aro_cluster.tune.run_searcher import Reports, RunSearcher
+from aro_cluster.tune.run_searcher import Reports, RunSearcher, assignment_of
 from aro_cluster.tune.startup import ray_started
 from aro_cluster.tune.trainable import trainable
+
+_LEAST_ROUNDS = 3
+"""Trials that run together cannot learn from each other, so packing leaves the search this many turns."""
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -34,15 +38,27 @@ def drive(
     on_step: Callable[[], None] = lambda: None,
 ) -> None:
     """`on_step` is called several times a second, to show progress."""
-    with ray_started(address), _quiet_tune(), tempfile.TemporaryDirectory() as scratch:
-        share = divide([node["Resources"] for node in ray.nodes() if node["Alive"]], ownership.driver.slots)
+    run = ownership.run
+    with ray_started(address), _quiet_tune(), tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        share, hosts = divide(nodes, ownership.driver.slots), None
+        if share.per_gpu:
+            hosts = stack.enter_context(closing(GpuHosts(objective, run.store.location)))
+            if not ownership.driver.slots:
+                most = run.search.budget // (_LEAST_ROUNDS * share.devices)
+                per_gpu = hosts.trials_at_once(assignment_of(run, 0, 0, run.defaults, share), most)
+                share = divide(nodes, share.devices * per_gpu)
         ownership.slots = share.slots
-        coordinator = Coordinator(ownership)
-        function = tune.with_parameters(trainable, objective=objective, run_location=ownership.run.store.location)
+        coordinator = Coordinator(ownership, share.per_gpu or 1)
+        function = tune.with_parameters(
+            trainable, objective=objective, run_location=run.store.location, hosts=hosts
+        )
         tune.Tuner(
-            tune.with_resources(function, {"cpu": share.cpus, "gpu": share.gpus}),
+            tune.with_resources(
+                function, lambda config: tune.PlacementGroupFactory([share.request(config.get("places", 1))])
+            ),
             tune_config=tune.TuneConfig(
-                search_alg=RunSearcher(coordinator, share.threads),
+                search_alg=RunSearcher(coordinator, share),
                 num_samples=-1,
                 max_concurrent_trials=share.slots,
                 reuse_actors=True,
@@ -52,7 +68,7 @@ def drive(
                 name="aro", storage_path=scratch, verbose=0, callbacks=[Reports(coordinator, on_step)]
             ),
         ).fit()
-    if not ownership.run.search.finished:
+    if not run.search.finished:
         raise KeyboardInterrupt  # Tune returns quietly on SIGUSR1.
 
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from aro_datasets.errors import AroError
 
+MOST_PER_GPU = 32
+"""Torch has no more streams than this."""
+
 _CORES_PER_CPU_TRIAL = 4
 
 
@@ -13,11 +16,20 @@ _CORES_PER_CPU_TRIAL = 4
 class Share:
     slots: int
     cpus: float
-    gpus: float
+    per_gpu: int = 0
+    """How many trials share a GPU. Zero without GPUs."""
 
     @property
     def threads(self) -> int:
         return max(1, int(self.cpus))
+
+    @property
+    def devices(self) -> int:
+        return math.ceil(self.slots / (self.per_gpu or 1))
+
+    def request(self, places: int = 1) -> dict[str, float]:
+        """For a trial that takes that many of its GPU's places."""
+        return {"CPU": self.cpus, "GPU": self.per_gpu and _amount(places / self.per_gpu)}
 
 
 def divide(nodes: Sequence[Mapping[str, float]], slots: int | None) -> Share:
@@ -27,15 +39,16 @@ def divide(nodes: Sequence[Mapping[str, float]], slots: int | None) -> Share:
         raise AroError("No node of the Ray cluster offers a CPU, so no trial could start. Add a worker node.")
     if gpu_nodes := [node for node in nodes if node.get("GPU")]:
         gpus = int(sum(node["GPU"] for node in gpu_nodes))
-        per_gpu = math.ceil((slots or gpus) / gpus)
+        slots = min(slots or gpus, gpus * MOST_PER_GPU)
+        per_gpu = math.ceil(slots / gpus)
         cpus = min(node["CPU"] / node["GPU"] for node in gpu_nodes) / per_gpu
-        return Share(slots or gpus, _amount(cpus), _amount(1 / per_gpu))
+        return Share(slots, _amount(cpus), per_gpu)
     slots = slots or sum(max(1, int(node["CPU"]) // _CORES_PER_CPU_TRIAL) for node in nodes)
     # The most cores for each trial with which all slots fit. No trial spans two nodes.
     for cores in range(int(max(node["CPU"] for node in nodes)), 0, -1):
         if sum(node["CPU"] // cores for node in nodes) >= slots:
-            return Share(slots, cores, 0)
-    return Share(slots, _amount(1 / math.ceil(slots / sum(node["CPU"] for node in nodes))), 0)
+            return Share(slots, cores)
+    return Share(slots, _amount(1 / math.ceil(slots / sum(node["CPU"] for node in nodes))))
 
 
 def _amount(share: float) -> float:

@@ -7,15 +7,24 @@ import msgspec
 from ray import tune
 from ray.tune.experiment import Trial
 
+from aro_cluster.objectives import Assignment
 from aro_cluster.run.coordinator import Coordinator
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.trial import Assignment
+from aro_cluster.run.state import Run
 from aro_cluster.search.rabbits import Candidate, RabbitSearch
+from aro_cluster.tune.resources import Share
 from aro_cluster.tune.searcher import AROSearch
 from aro_datasets.errors import AroError
 
 _MAX_CAUSE = 400
+
+
+def assignment_of(run: Run, trial: int, seed: int, values: dict[str, Any], share: Share) -> Assignment:
+    spec = run.spec
+    return Assignment(
+        trial, seed, values, spec.epochs, spec.fitness, share.threads, run.search.budget / share.devices
+    )
 
 
 class _NotSaved:
@@ -26,9 +35,9 @@ class _NotSaved:
 
 
 class RunSearcher(_NotSaved, AROSearch):
-    def __init__(self, coordinator: Coordinator, threads: int) -> None:
+    def __init__(self, coordinator: Coordinator, share: Share) -> None:
         super().__init__(mode="max", budget=coordinator.run.search.budget)
-        self._coordinator, self._threads = coordinator, threads
+        self._coordinator, self._share = coordinator, share
         self._search = coordinator.run.search
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
@@ -46,9 +55,9 @@ class RunSearcher(_NotSaved, AROSearch):
 
     def _config(self, candidate: Candidate) -> dict[str, Any]:
         run, trial = self._coordinator.run, candidate.trial
-        seed, spec = run.started[trial].seed, run.spec
-        assignment = Assignment(trial, seed, run.values(trial), spec.epochs, spec.fitness, self._threads)
-        return {"trial": trial, "assignment": msgspec.json.encode(assignment).decode()}
+        assignment = assignment_of(run, trial, run.started[trial].seed, run.values(trial), self._share)
+        places = self._coordinator.places(trial)
+        return {"trial": trial, "places": places, "assignment": msgspec.json.encode(assignment).decode()}
 
 
 class Reports(_NotSaved, tune.Callback):

@@ -1,14 +1,19 @@
-"""The node cache: each content-addressed object is fetched once a machine, and checked on every use."""
+"""The node cache: what a machine has fetched or decoded, checked on every use and held to a size limit."""
 
 import hashlib
 import os
+import uuid
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import platformdirs
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from aro_datasets.environment import gibibytes
 from aro_datasets.errors import StoreError
 from aro_datasets.store import FolderStore, Store
+
+_DEFAULT_LIMIT = 50 << 30
 
 
 def content_key(folder: str, data: bytes, suffix: str) -> str:
@@ -23,13 +28,58 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ARO_CACHE_DIR") or platformdirs.user_cache_dir("aro-cluster"))
 
 
+class CacheEntry:
+    """A file's place in the cache. Whoever reads or writes it holds `lock`."""
+
+    def __init__(self, name: str) -> None:
+        self.path = _objects_folder() / name
+        self.lock = FileLock(self.path.with_name(f".{name}.lock"))
+
+    def lease(self) -> FileLock:
+        """Keeps the file from eviction until the result is dropped or the process ends. Needs `lock`."""
+        lease = FileLock(self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.lease"), thread_local=False)
+        lease.acquire()
+        self._drop_stale_leases()
+        return lease
+
+    def evict(self) -> bool:
+        """False if it is in use."""
+        with suppress(Timeout), self.lock.acquire(blocking=False):
+            if not self._drop_stale_leases():
+                self.path.unlink(missing_ok=True)
+                return True
+        return False
+
+    def _drop_stale_leases(self) -> int:
+        """Returns how many are still held."""
+        held = 0
+        for file in self.path.parent.glob(f".{self.path.name}.*.lease"):
+            try:
+                FileLock(file).acquire(blocking=False).lock.release()
+                file.unlink(missing_ok=True)
+            except Timeout:
+                held += 1
+        return held
+
+
+def make_room(size: int) -> None:
+    """Evict what was used longest ago until `size` more bytes fit. What is in use stays, even past the limit."""
+    files = []
+    for path in _objects_folder().glob("[!.]*"):
+        with suppress(FileNotFoundError):  # Another process is evicting too.
+            files.append((path.stat(), path.name))
+    excess = size + sum(stat.st_size for stat, _ in files) - gibibytes("ARO_CACHE_LIMIT", _DEFAULT_LIMIT)
+    for stat, name in sorted(files, key=lambda file: file[0].st_mtime):
+        if excess > 0 and CacheEntry(name).evict():
+            excess -= stat.st_size
+
+
 def fetch(store: Store, key: str) -> bytes:
     """The object at a `content_key`. A damaged copy in the cache is fetched again."""
-    cache = FolderStore(cache_folder() / "objects")
-    cache.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    name = PurePosixPath(key).name
-    with FileLock(cache.root / f".{name}.lock"):
-        data = cache.read_optional(name)
+    entry = CacheEntry(PurePosixPath(key).name)
+    cache = FolderStore(entry.path.parent)
+    with entry.lock:
+        data = cache.read_optional(entry.path.name)
         if data is None or not matches_key(key, data):
             data = store.read(key)
             if not matches_key(key, data):
@@ -37,7 +87,9 @@ def fetch(store: Store, key: str) -> bytes:
                     f"{store.locate(key)} is damaged: its checksum is not the one in its name. "
                     "Repeat the command that wrote it."
                 )
-            cache.write(name, data)
+            make_room(len(data))
+            cache.write(entry.path.name, data)
+        entry.path.touch()
     return data
 
 
@@ -47,3 +99,9 @@ def publish(store: Store, folder: str, data: bytes, suffix: str) -> str:
     if store.read_optional(key) != data:
         store.write(key, data)
     return key
+
+
+def _objects_folder() -> Path:
+    folder = cache_folder() / "objects"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

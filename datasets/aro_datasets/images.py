@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from aro_datasets.errors import AroError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
+GREY = 114
+"""Fills whatever no image covers."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,6 +29,17 @@ def decode(data: bytes, name: str) -> NDArray[np.uint8]:
     if pixels is None:
         raise AroError(f"{name}: not a readable image. Replace or remove it.")
     return cast(NDArray[np.uint8], pixels)
+
+
+def letterbox(pixels: NDArray[np.uint8], imgsz: int, multiple: int) -> tuple[NDArray[np.uint8], tuple[int, int]]:
+    """Scale the long side to `imgsz`, and pad right and bottom to a `multiple`. Also gives the unpadded size."""
+    height, width = pixels.shape[:2]
+    factor = imgsz / max(height, width)
+    width, height = max(1, round(width * factor)), max(1, round(height * factor))
+    scaled = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_LINEAR)
+    padding = 0, -height % multiple, 0, -width % multiple
+    padded = cv2.copyMakeBorder(scaled, *padding, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+    return cast(NDArray[np.uint8], padded), (width, height)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

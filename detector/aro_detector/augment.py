@@ -5,7 +5,7 @@ the lower right is there.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +13,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aro_detector.data import GREY, DeviceSplit
+from aro_datasets.images import GREY
+from aro_detector.data import ImageSource, Indices, Labels, block_images
+from aro_detector.lanes import Lane
 
 TILES = 4
-DRAWS = 14
+DRAWS = 15
 """Uniform numbers that one sample uses."""
 
 _MIN_SIDE = 2.0
 _MIN_VISIBLE = 0.2
+_CPU_PIXELS_PER_THREAD = 1 << 17
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -33,50 +36,87 @@ class Batch(NamedTuple):
     labels: Tensor
     image_index: Tensor
     valid: Tensor
+    seeds: Tensor
+    """A uniform number for each image, for the model's own randomness."""
 
 
-def plan_epoch(rng: np.random.Generator, image_count: int, batch: int) -> tuple[Tensor, Tensor]:
-    """The images (steps, batch, TILES) and uniform draws (steps, batch, DRAWS) of an epoch.
+class Plan(NamedTuple):
+    blocks: list[Indices]
+    """The images that are on hand together. Each block lasts for as many steps as it has batches."""
+    rows: Tensor
+    """(steps, batch, TILES): places in the step's block."""
+    draws: Tensor
+    """(steps, batch, DRAWS): uniform numbers."""
 
-    Each tile runs through every image. The last step is filled up from the start.
+
+def plan_epoch(rng: np.random.Generator, image_count: int, batch: int, block_size: int) -> Plan:
+    """Each tile runs through every image of a block. The last step is filled up from the start.
+
+    Mosaics stay within a block so that a streamed image is read once an epoch, and not once for each tile.
     """
-    shape = math.ceil(image_count / batch), batch
-    picks = np.stack([np.resize(rng.permutation(image_count), shape) for _ in range(TILES)], -1)
-    return torch.from_numpy(picks), torch.from_numpy(rng.random((*shape, DRAWS), np.float32))
+    order = np.resize(rng.permutation(image_count), math.ceil(image_count / batch) * batch)
+    blocks = np.split(order, range(block_size, len(order), block_size))
+    tiles = [
+        np.concatenate([np.resize(rng.permutation(min(len(block), image_count)), len(block)) for block in blocks])
+        for _ in range(TILES)
+    ]
+    rows = torch.from_numpy(np.stack(tiles, -1)).view(-1, batch, TILES)
+    return Plan(blocks, rows, torch.from_numpy(rng.random((*rows.shape[:2], DRAWS), np.float32)))
 
 
 class Augmenter:
-    def __init__(self, split: DeviceSplit, batch: int) -> None:
-        self._split = split
-        device = split.images.device
-        counts = [int((~annotation.crowd).sum()) for annotation in split.annotations]
+    def __init__(self, labels: Labels, images: ImageSource, batch: int) -> None:
+        device, imgsz = images.device, images.imgsz
+        self._labels, self._imgsz, self._batch = labels.to(device), imgsz, batch
+        self.block_size = batch * min(max(1, block_images(imgsz) // batch), math.ceil(len(images) / batch))
+        self._block = images.buffer(self.block_size)
+        self._block_ids = torch.zeros(self.block_size, dtype=torch.int64, device=device)
+        # On a CPU, a few images at a time stay in its cache.
+        on_cpu = torch.get_num_threads() * max(1, _CPU_PIXELS_PER_THREAD // imgsz**2)
+        self._images_at_once = on_cpu if device.type == "cpu" else batch
+        counts = labels.box_counts.tolist()
         # No step of `plan_epoch` can hold more boxes than this, so none is ever left out.
         capacity = TILES * sum(sorted(counts * math.ceil(batch / len(counts)))[-batch:])
         self._slots = torch.arange(capacity, device=device)
-        self._pixels = torch.arange(split.imgsz, device=device) + (0.5 - split.imgsz / 2)
+        self._pixels = torch.arange(imgsz, device=device) + (0.5 - imgsz / 2)
         self._tile_side = torch.tensor([[0.0, 0.0], [-1.0, 0.0], [0.0, -1.0], [-1.0, -1.0]], device=device)
         self._identity = torch.eye(3, device=device)
         self._to_grey = torch.tensor([_LUMA] * 3, device=device)
         self._quarter_turn = torch.tensor([[0, -1, 1], [1, 0, -1], [-1, 1, 0]], device=device) / math.sqrt(3)
 
-    def __call__(self, picks: Tensor, draws: Tensor, hyper: Mapping[str, Tensor], progress: Tensor) -> Batch:
-        chances, spreads = draws[:, :3].T, 2 * draws[:, 3:].T - 1
+    def load_blocks(self, images: ImageSource, blocks: Sequence[Indices], lane: Lane) -> Iterator[int]:
+        """Take up each block in turn, and yield the number of steps that it lasts."""
+        on_device = torch.from_numpy(np.concatenate(blocks)).to(images.device).split(self.block_size)
+        for _, ids in zip(images.fill(self._block, blocks, lane), on_device, strict=True):
+            self._block_ids[: len(ids)] = ids
+            yield len(ids) // self._batch
+
+    def __call__(self, rows: Tensor, draws: Tensor, hyper: Mapping[str, Tensor], progress: Tensor) -> Batch:
+        picks = self._block_ids[rows]
+        chances, spreads = draws[:, :3].T, 2 * draws[:, 3:14].T - 1
         mosaic = (chances[0] < hyper["mosaic"]) & (progress < 1 - hyper["mosaic_off"])
         present = mosaic[:, None] | (self._tile_side == 0).all(1)
-        sizes = self._split.sizes[picks] * present[..., None]
+        sizes = self._labels.sizes[picks] * present[..., None]
         origins = sizes * self._tile_side
 
         matrix = _affine(chances[1:], spreads[:4], hyper)
-        imgsz = self._split.imgsz
+        imgsz = self._imgsz
         centre = torch.where(mosaic[:, None], spreads[4:6].T * imgsz / 2, sizes[:, 0] / 2)
         centre = centre + spreads[6:8].T * hyper["translate"] * imgsz
 
-        images = self._recolour(self._resample(picks, sizes, matrix, centre), spreads[8:], hyper)
-        return Batch(images, *self._move_boxes(picks, present, origins, matrix, centre))
+        per_image = rows, sizes, matrix.T, centre, self._colour_matrix(spreads[8:], hyper)
+        parts = zip(*(each.split(self._images_at_once) for each in per_image), strict=True)
+        pixels = torch.cat([self._paint(*part) for part in parts])
+        images = pixels.view(-1, imgsz, imgsz, 3).permute(0, 3, 1, 2)
+        return Batch(images, *self._move_boxes(picks, present, origins, matrix, centre), draws[:, 14])
 
-    def _resample(self, picks: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor) -> Tensor:
+    def _paint(self, rows: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor, colours: Tensor) -> Tensor:
+        """(images, pixels, 3) on 0..1."""
+        return (self._resample(rows, sizes, matrix.T, centre).flatten(2).mT @ colours.mT).clamp_(0, 1)
+
+    def _resample(self, rows: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor) -> Tensor:
         """(batch, 3, imgsz, imgsz) on 0..255: each output pixel looks up its place on the plane."""
-        imgsz = self._split.imgsz
+        imgsz = self._imgsz
         a, b, c, d = matrix[..., None, None]
         determinant = a * d - b * c
         across, down = self._pixels / determinant, self._pixels[:, None] / determinant
@@ -92,43 +132,41 @@ class Augmenter:
         y = torch.minimum((y + above * height).clamp(min=0.5), height - 0.5) + tile * imgsz
         x = (x * (2 / imgsz) - 1).masked_fill(outside, -2)
         grid = torch.stack([x, y * (2 / (TILES * imgsz)) - 1], -1)
-        tiles = self._split.images.index_select(0, picks.flatten()).view(len(picks), TILES * imgsz, imgsz, 3)
+        tiles = self._block.index_select(0, rows.flatten()).view(len(rows), TILES * imgsz, imgsz, 3)
         # Sampling gives zero outside, so it is done relative to the grey.
         return F.grid_sample(tiles.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False).add_(GREY)
 
-    def _recolour(self, images: Tensor, spreads: Tensor, hyper: Mapping[str, Tensor]) -> Tensor:
+    def _colour_matrix(self, spreads: Tensor, hyper: Mapping[str, Tensor]) -> Tensor:
         hue, saturation, brightness = spreads[..., None, None]
         angle = hue * hyper["hue"] * 2 * math.pi
         # Rodrigues' rotation about the grey axis.
         turn = angle.cos() * self._identity + angle.sin() * self._quarter_turn + (1 - angle.cos()) / 3
         saturate = torch.lerp(self._to_grey, self._identity, 1 + saturation * hyper["saturation"])
-        matrix = saturate @ turn * (1 + brightness * hyper["brightness"]) / 255
-        pixels = images.flatten(2).mT @ matrix.mT
-        return pixels.clamp_(0, 1).mT.view(images.shape)
+        return saturate @ turn * (1 + brightness * hyper["brightness"]) / 255
 
     def _move_boxes(
         self, picks: Tensor, present: Tensor, origins: Tensor, matrix: Tensor, centre: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        split = self._split
-        counts = (split.box_counts[picks] * present).flatten()
+        labels = self._labels
+        counts = (labels.box_counts[picks] * present).flatten()
         ends = counts.cumsum(0)
         filled = self._slots < ends[-1]
         tile = torch.searchsorted(ends, self._slots, right=True) * filled
-        source = (split.first_box[picks.flatten()[tile]] + self._slots - (ends - counts)[tile]) * filled
+        source = (labels.first_box[picks.flatten()[tile]] + self._slots - (ends - counts)[tile]) * filled
         image_index = tile // TILES
 
-        corners = split.boxes[source].T
+        corners = labels.boxes[source].T
         x, y = (corners[:2] + corners[2:]) / 2 + (origins - centre[:, None]).flatten(0, 1)[tile].T
         width, height = corners[2:] - corners[:2]
         a, b, c, d = matrix[:, image_index]
-        middle = torch.stack([a * x + b * y, c * x + d * y]) + split.imgsz / 2
+        middle = torch.stack([a * x + b * y, c * x + d * y]) + self._imgsz / 2
         # The bounds of the box's inscribed ellipse: those of its corners overgrow a rotated object.
         size = torch.stack([torch.hypot(a * width, b * height), torch.hypot(c * width, d * height)])
-        low, high = (middle - size / 2).clamp(0, split.imgsz), (middle + size / 2).clamp(0, split.imgsz)
+        low, high = (middle - size / 2).clamp(0, self._imgsz), (middle + size / 2).clamp(0, self._imgsz)
         seen = high - low
         sliver = ((seen < _MIN_SIDE) & (seen < 0.9 * size)).any(0)
         valid = filled & ~sliver & (seen[0] * seen[1] > _MIN_VISIBLE * size[0] * size[1])
-        return torch.cat([(low + high) / 2, seen.clamp(min=1e-2)]), split.labels[source], image_index, valid
+        return torch.cat([(low + high) / 2, seen.clamp(min=1e-2)]), labels.classes[source], image_index, valid
 
 
 def _affine(chances: Tensor, spreads: Tensor, hyper: Mapping[str, Tensor]) -> Tensor:

@@ -29,12 +29,6 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return _overlap(a, b).iou
 
 
-def diou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU less the squared distance of the centres, as a share of the enclosing box's diagonal."""
-    overlap, offset, enclosing = _overlap(a, b)
-    return overlap - offset.square().sum(0) / (enclosing.square().sum(0) + _EPSILON)
-
-
 def siou_loss(predicted: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """The loss of eqs. 16-22, and the plain IoU."""
     overlap, offset, enclosing = _overlap(predicted, target)

@@ -1,103 +1,142 @@
-"""A split, decoded once and kept on the device."""
+"""A split's labels on the device, and its images there or on their way."""
 
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
-import cv2
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from aro_datasets.dataset import Annotation, Dataset, Sample
-from aro_datasets.errors import AroError
-from aro_datasets.images import decode, in_parallel
+from aro_datasets.dataset import Dataset
+from aro_datasets.decoded import DecodedSplit
+from aro_datasets.environment import gibibytes
 from aro_detector.anchors import fit_anchors
+from aro_detector.lanes import Lane
 from aro_detector.metrics import Scorer
+from aro_detector.runtime import free_memory
 
-GREY = 114
-"""Fills whatever no image covers."""
+Indices = NDArray[np.int64]
 
-_MEMORY_SHARE = 0.7
+_DEFAULT_MEMORY_SHARE = 0.3
+_BLOCK_IMAGES = 128
+_BLOCK_PIXELS = 128 * 640**2
+
+
+def block_images(imgsz: int) -> int:
+    """How many images travel to the device together."""
+    return min(_BLOCK_IMAGES, _BLOCK_PIXELS // imgsz**2)
+
+
+class ImageSource:
+    """Serves blocks of images, from memory if `resident`, and otherwise from the node cache, one block ahead."""
+
+    def __init__(self, decoded: DecodedSplit, device: torch.device, resident: bool) -> None:
+        self.decoded, self.device, self.resident = decoded, device, resident
+        self.imgsz = decoded.shape[1]
+        self._mapping = decoded.mapped() if resident and device.type == "cpu" else None
+        self._on_device = None
+        if resident and device.type != "cpu":
+            self._on_device = self.buffer(len(self))
+            for ids in np.array_split(np.arange(len(self)), -(-len(self) // block_images(self.imgsz))):
+                self._on_device[ids[0] : ids[-1] + 1] = self._read(ids)
+
+    def __len__(self) -> int:
+        return self.decoded.shape[0]
+
+    def buffer(self, count: int) -> Tensor:
+        return torch.zeros(count, self.imgsz, self.imgsz, 3, dtype=torch.uint8, device=self.device)
+
+    def fill(self, buffer: Tensor, blocks: Sequence[Indices], lane: Lane) -> Iterator[None]:
+        """Yields each time the start of `buffer` holds the next block."""
+        if self._on_device is not None:
+            on_device = torch.from_numpy(np.concatenate(blocks)).to(self.device)
+            for ids in on_device.split([len(block) for block in blocks]):
+                torch.index_select(self._on_device, 0, ids, out=buffer[: len(ids)])
+                yield
+        elif self._mapping is not None:
+            for block in blocks:
+                np.take(self._mapping, block, 0, buffer.numpy()[: len(block)], "clip")
+                yield
+        else:
+            with ThreadPoolExecutor(1) as reader:
+                ahead = reader.submit(self._upload, blocks[0], lane.copying())
+                for number, block in enumerate(blocks, 1):
+                    buffer[: len(block)] = ahead.result()
+                    lane.wait()  # The copy is done with its source, whose memory the next upload may take.
+                    del ahead
+                    if number < len(blocks):
+                        ahead = reader.submit(self._upload, blocks[number], lane.copying())
+                    yield
+
+    def _upload(self, ids: Indices, stream: AbstractContextManager[object]) -> Tensor:
+        with stream:
+            return self._read(ids).to(self.device)
+
+    def _read(self, ids: Indices) -> Tensor:
+        block = torch.empty(
+            len(ids), *self.decoded.shape[1:], dtype=torch.uint8, pin_memory=self.device.type == "cuda"
+        )
+        np.take(self.decoded.mapped(), ids, 0, block.numpy(), "clip")  # Only with "clip" does it copy just once.
+        return block
+
+
+def image_sources(splits: Sequence[DecodedSplit], device: torch.device) -> list[ImageSource]:
+    """Each split in turn is kept in memory if it still fits within ARO_IMAGE_MEMORY."""
+    left = gibibytes("ARO_IMAGE_MEMORY", int(_DEFAULT_MEMORY_SHARE * free_memory(device)))
+    sources = []
+    for split in splits:
+        sources.append(ImageSource(split, device, resident=split.nbytes <= left))
+        left -= split.nbytes * sources[-1].resident
+    return sources
 
 
 @dataclass(frozen=True)
-class DeviceSplit:
-    images: Tensor
-    """(images, imgsz, imgsz, 3) uint8. The long side is scaled to imgsz; padding is at the right or bottom."""
+class Labels:
+    """A split's boxes in one list, image after image, without crowd boxes."""
+
     sizes: Tensor
-    """(images, 2): width and height without the padding."""
+    """(images, 2): width and height of each scaled image."""
     boxes: Tensor
-    """(boxes, 4): corners in `images`, image after image, without crowd boxes."""
-    labels: Tensor
+    """(boxes, 4): corners in the scaled images."""
+    classes: Tensor
     first_box: Tensor
     box_counts: Tensor
-    annotations: list[Annotation]
-    """On the host, in the original images' coordinates."""
 
-    @property
-    def imgsz(self) -> int:
-        return self.images.shape[1]
+    @classmethod
+    def of(cls, split: DecodedSplit) -> "Labels":
+        boxes, classes = [], []
+        for truth, size in zip(split.annotations, split.sizes, strict=True):
+            scale = np.tile(size / (truth.width, truth.height), 2).astype(np.float32)
+            boxes.append(truth.boxes[~truth.crowd] * scale)
+            classes.append(truth.labels[~truth.crowd])
+        counts = torch.tensor([len(row) for row in classes])
+        return cls(
+            sizes=torch.from_numpy(split.sizes).float(),
+            boxes=torch.from_numpy(np.concatenate(boxes)),
+            classes=torch.from_numpy(np.concatenate(classes)).long(),
+            first_box=counts.cumsum(0) - counts,
+            box_counts=counts,
+        )
 
-    def __len__(self) -> int:
-        return len(self.images)
-
-
-def load_split(dataset: Dataset, split: str, imgsz: int, device: torch.device) -> DeviceSplit:
-    samples = dataset.samples(split)
-    images = _allocate(dataset.summary.splits[split].images, imgsz, device)
-    sizes, boxes, labels, annotations = [], [], [], []
-    for image, (pixels, annotation) in zip(images, in_parallel(partial(_scaled, imgsz), samples), strict=True):
-        height, width = pixels.shape[:2]
-        image[:height, :width] = torch.from_numpy(pixels)
-        scale = np.array([width / annotation.width, height / annotation.height] * 2, np.float32)
-        sizes.append((width, height))
-        boxes.append(annotation.boxes[~annotation.crowd] * scale)
-        labels.append(annotation.labels[~annotation.crowd])
-        annotations.append(annotation)
-    counts = torch.tensor([len(row) for row in labels], device=device)
-    return DeviceSplit(
-        images,
-        sizes=torch.tensor(sizes, dtype=torch.float32, device=device),
-        boxes=torch.from_numpy(np.concatenate(boxes)).to(device),
-        labels=torch.from_numpy(np.concatenate(labels)).to(device, torch.int64),
-        first_box=counts.cumsum(0) - counts,
-        box_counts=counts,
-        annotations=annotations,
-    )
+    def to(self, device: torch.device) -> "Labels":
+        return Labels(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
 
 class TrainingData:
     """What all trainings on one dataset at one size share. None of them changes it."""
 
     def __init__(self, dataset: Dataset, imgsz: int, device: torch.device) -> None:
-        self.classes = dataset.summary.classes
-        self.train = load_split(dataset, "train", imgsz, device)
-        self.val = load_split(dataset, "val", imgsz, device)
-        self.scorer = Scorer(self.val.annotations, len(self.classes))
+        self.classes, self.imgsz = dataset.summary.classes, imgsz
+        train, val = (DecodedSplit(dataset, split, imgsz) for split in ("train", "val"))
+        self.train, self.val = image_sources([train, val], device)
+        self.labels = Labels.of(train)
+        self.scorer = Scorer(val.annotations, len(self.classes))
 
     @cached_property
     def anchors(self) -> Tensor:
-        corners = self.train.boxes.cpu().numpy()
+        corners = self.labels.boxes.numpy()
         return torch.from_numpy(fit_anchors(corners[:, 2:] - corners[:, :2]))
-
-
-def _allocate(count: int, imgsz: int, device: torch.device) -> Tensor:
-    needed = count * imgsz * imgsz * 3
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if needed > _MEMORY_SHARE * free:
-        raise AroError(
-            f"{count} images at {imgsz} px take {needed / 2**30:.1f} GiB, which leaves too little of the "
-            f"{free / 2**30:.1f} GiB free on the {device.type} device. Use a smaller --imgsz or fewer images."
-        )
-    return torch.full((count, imgsz, imgsz, 3), GREY, dtype=torch.uint8, device=device)
-
-
-def _scaled(imgsz: int, sample: Sample) -> tuple[NDArray[np.uint8], Annotation]:
-    pixels = decode(sample.image, sample.name)
-    height, width = pixels.shape[:2]
-    factor = imgsz / max(height, width)
-    size = max(1, round(width * factor)), max(1, round(height * factor))
-    scaled = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_LINEAR)
-    return np.asarray(scaled, np.uint8), sample.annotation

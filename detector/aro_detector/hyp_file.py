@@ -15,8 +15,8 @@ from aro_detector.settings_file import convert, read_settings_file
 def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSettings:
     """Flags override the file.
 
-    An export names the device on which it was measured. Its threads and precision serve to repeat that
-    training exactly, and would only slow down a different training or another device.
+    An export names the device on which it was measured. Its threads, compilation and precision serve to repeat
+    that training exactly, and would only slow down a different training or another device.
     """
     document = read_settings_file(file)
     document.pop("source", None)
@@ -31,8 +31,8 @@ def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSet
     if measured_on is None:
         return settings
     other_device = measured_on != device_name(best_device())
-    if "threads" not in flags and (other_device or settings != recorded):
-        settings = msgspec.structs.replace(settings, threads=None)
+    if other_device or settings != recorded:
+        settings = msgspec.structs.replace(settings, threads=flags.get("threads"), compile=flags.get("compile"))
     if "precision" not in flags and other_device and settings.precision != "fp32":
         settings = msgspec.structs.replace(settings, precision="auto")
     return settings

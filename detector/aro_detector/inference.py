@@ -1,21 +1,24 @@
 """From a model's raw outputs to boxes in the original images."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from aro_detector.boxes import diou
-from aro_detector.data import DeviceSplit
+from aro_datasets.decoded import DecodedSplit
+from aro_detector.data import ImageSource, block_images
+from aro_detector.lanes import Lane
 from aro_detector.models.detector import Detector
 from aro_detector.models.head import OBJECTNESS, decode_boxes, site_table
+from aro_detector.nms import diou_nms
 
-MAX_DETECTIONS = 300
 MIN_SCORE = 0.001
 
 _CANDIDATES = 2048
-_PIXELS_PER_PASS = {"cpu": 1 << 19, "cuda": 1 << 24}
-_IMAGES_PER_NMS = {"cpu": 32, "cuda": 1024}
+_CPU_PIXELS_PER_PASS, _GPU_PIXELS_PER_PASS = 1 << 19, 1 << 23
 
 
 def best_candidates(outputs: Tensor, sites: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -30,46 +33,54 @@ def best_candidates(outputs: Tensor, sites: Tensor) -> tuple[Tensor, Tensor, Ten
     return decode_boxes(logits.nan_to_num(0), sites.T[:, site]), products.sqrt(), pairs % class_count
 
 
-def diou_nms(boxes: Tensor, scores: Tensor, labels: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
-    """Greedy DIoU-NMS within each class, on all images at once.
-
-    Returns the survivors' indices and scores, (images, at most MAX_DETECTIONS). Unused places score zero.
-    """
-    remaining = scores.clone()
-    survivors, survivor_scores = [], []
-    for _ in range(min(MAX_DETECTIONS, scores.shape[1])):
-        score, best = remaining.max(1, keepdim=True)
-        survivors.append(best)
-        survivor_scores.append(score)
-        overlap = diou(boxes, boxes.gather(2, best.expand(4, -1, -1)))
-        remaining.masked_fill_((overlap > threshold) & (labels == labels.gather(1, best)), 0).scatter_(1, best, 0)
-    return torch.cat(survivors, 1), torch.cat(survivor_scores, 1)
-
-
 @torch.no_grad()
-def detect(model: Detector, split: DeviceSplit, nms_iou: float) -> NDArray[np.float64]:
-    """A row for each detection: image index, left, top, width, height, score, label. Always in fp32."""
-    kind = split.images.device.type
-    sites = site_table(model.anchors, split.imgsz, split.imgsz)
-    per_pass = max(1, _PIXELS_PER_PASS[kind] // split.imgsz**2)
-    found = []
-    for group in split.images.split(_IMAGES_PER_NMS[kind]):
-        parts = [
-            best_candidates(model(images.permute(0, 3, 1, 2) / 255), sites) for images in group.split(per_pass)
-        ]
-        boxes, scores, labels = (torch.cat(field, -2) for field in zip(*parts, strict=True))
-        kept, scores = diou_nms(boxes, scores, labels, nms_iou)
-        found.append(
-            torch.cat([boxes.gather(2, kept.expand(4, -1, -1)), scores[None], labels.gather(1, kept)[None]])
-        )
-    return _in_original_pixels(torch.cat(found, 1).movedim(0, -1).cpu().double().numpy(), split)
+def detect(model: Detector, images: Tensor, nms_iou: Tensor | float) -> Tensor:
+    """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
+
+    `images` is (images, height, width, 3) uint8. The model runs in fp16 on a GPU and in fp32 on a CPU.
+    """
+    count, height, width, _ = images.shape
+    sites = site_table(model.anchors, height, width)
+    passes = math.ceil(count * height * width / (_GPU_PIXELS_PER_PASS if images.is_cuda else _CPU_PIXELS_PER_PASS))
+    parts = []
+    for part in images.chunk(passes):
+        with torch.autocast("cuda", torch.float16, images.is_cuda, cache_enabled=False):
+            outputs = model(part.permute(0, 3, 1, 2) / 255)
+        parts.append(best_candidates(outputs, sites))
+    boxes, scores, labels = (torch.cat(field, -2) for field in zip(*parts, strict=True))
+    kept, scores = diou_nms(boxes, scores, labels, nms_iou)
+    return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
 
 
-def _in_original_pixels(found: NDArray[np.float64], split: DeviceSplit) -> NDArray[np.float64]:
-    image, place = np.nonzero(found[..., 4] >= MIN_SCORE)
-    rows = found[image, place]
+class SplitDetector:
+    """Runs `detect` on a whole split, in equal blocks. It is built in its lane, alone, and called there."""
+
+    def __init__(
+        self, fuse: Callable[[], Detector], nms_iou: Tensor | float, images: ImageSource, lane: Lane
+    ) -> None:
+        self._lane = lane
+        ids = np.arange(len(images))
+        self._blocks = np.array_split(ids, math.ceil(len(ids) / block_images(images.imgsz)))
+        self._buffer = images.buffer(len(self._blocks[0]))
+        self._fuse = lane.captured(fuse)
+        self._model = self._fuse()
+        self._detect = lane.captured(lambda: detect(self._model, self._buffer, nms_iou))
+
+    def __call__(self, images: ImageSource) -> Tensor:
+        """On the host."""
+        self._model = self._fuse()
+        filling = images.fill(self._buffer, self._blocks, self._lane)
+        blocks = zip(filling, self._blocks, strict=True)
+        return torch.cat([self._detect()[: len(block)].clone() for _, block in blocks]).cpu()
+
+
+def in_original_pixels(found: Tensor, split: DecodedSplit) -> NDArray[np.float64]:
+    """A row for each detection: image index, left, top, width, height, score, label."""
+    places = found.numpy()
+    image, place = np.nonzero(places[..., 4] >= MIN_SCORE)
+    rows = places[image, place].astype(np.float64)
     original = np.array([(annotation.width, annotation.height) for annotation in split.annotations])[image]
-    scale = original / split.sizes.cpu().numpy()[image]
+    scale = original / split.sizes[image]
     low = np.clip((rows[:, :2] - rows[:, 2:4] / 2) * scale, 0, original)
     high = np.clip((rows[:, :2] + rows[:, 2:4] / 2) * scale, 0, original)
     return np.column_stack([image, low, high - low, rows[:, 4:]])[(high > low).all(1)]

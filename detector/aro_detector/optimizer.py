@@ -2,13 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from aro_detector.runtime import Runtime
+
+State = dict[str, Tensor]
 
 _MAX_GRADIENT_NORM = 10.0
 _BETA2 = 0.99
@@ -30,7 +33,6 @@ class FlatOptimizer:
     """
 
     def __init__(self, model: nn.Module, rule: str, runtime: Runtime) -> None:
-        self._rule = rule
         self._matmul_dtype = torch.bfloat16 if runtime.precision == "bf16" else torch.float32
         self._scales_loss = runtime.precision == "fp16"
         convs = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
@@ -49,16 +51,38 @@ class FlatOptimizer:
         self._gradient = torch.zeros(_size(self._parameters), device=runtime.device)
         self._gradient_views = _views(self._gradient, self._parameters)
         self._decayed = slice(0, _size(list(decayed)))
-        self._matrices = _group_by_shape(hidden) if rule == "muon" else []
-        self._adam = slice(_size(hidden) if rule == "muon" else 0, None)
-        self.state = {
+        self._hidden = _group_by_shape(hidden)
+        self._variance = torch.zeros_like(self._gradient)
+        self.state: State = {
             "weights": weights,
             "average": weights.clone(),
             "momentum": torch.zeros_like(self._gradient),
-            "variance": torch.zeros_like(self._gradient[self._adam] if rule != "sgd" else self._gradient[:0]),
             "updates": weights.new_zeros(()),
             "loss_scale": weights.new_full((), 1024.0 if self._scales_loss else 1.0),
         }
+        self.use_rule(rule)
+
+    def use_rule(self, rule: str) -> None:
+        """No tensor moves, so a step that was captured for another rule stays valid."""
+        self._rule = rule
+        self._matrices = self._hidden if rule == "muon" else []
+        self._adam = slice(self._matrices[-1].span.stop if self._matrices else 0, None)
+        self.state["variance"] = self._variance[slice(0) if rule == "sgd" else self._adam]
+
+    def load(self, state: State) -> None:
+        for name, tensor in self.state.items():
+            tensor.copy_(state[name])
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Gives the model its averaged weights for a while."""
+        weights = self.state["weights"]
+        live = weights.clone()
+        weights.copy_(self.state["average"])
+        try:
+            yield
+        finally:
+            weights.copy_(live)
 
     def step(self, loss: Tensor, lr: Tensor, hyper: Mapping[str, Tensor]) -> None:
         """A step whose gradient overflowed is skipped by arithmetic, since a branch would wait for the device."""

@@ -1,9 +1,13 @@
-"""When to write a checkpoint."""
+"""When to write a checkpoint, and doing so in the background."""
 
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
 _WORK_PER_SAVE = 20
+
+Write = Callable[[], None]
 
 
 class CheckpointPacer:
@@ -11,10 +15,28 @@ class CheckpointPacer:
 
     def __init__(self) -> None:
         self._due = 0.0
+        self._writer = ThreadPoolExecutor(1, "aro-checkpoint")
+        self._writing: Future[None] | None = None
 
-    def save_if_due(self, save: Callable[[], None]) -> None:
-        began = time.monotonic()
-        if began >= self._due:
-            save()
-            now = time.monotonic()
-            self._due = now + _WORK_PER_SAVE * (now - began)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        """Waits for the last write, so that it cannot land on top of whatever follows."""
+        self._writer.shutdown()
+        if self._writing and not error:
+            self._writing.result()
+
+    def save_if_due(self, prepare: Callable[[], Write]) -> None:
+        """`prepare` takes what is to be saved, now. The function that it returns writes it, later."""
+        if self._writing:
+            if not self._writing.done():
+                return
+            self._writing.result()
+        if (began := time.monotonic()) >= self._due:
+            self._writing = self._writer.submit(self._write, prepare(), began)
+
+    def _write(self, write: Write, began: float) -> None:
+        write()
+        now = time.monotonic()
+        self._due = now + _WORK_PER_SAVE * (now - began)

@@ -39,6 +39,9 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32, description="Seed of all randomness.")] = 0
     weights: Annotated[str | None, Meta(description="Start from this weights file or s3:// object.")] = None
     precision: Annotated[Precision, Meta(description="auto takes the fastest that the device has.")] = "auto"
+    compile: Annotated[
+        bool | None, Meta(description="Use torch.compile. By default, on a GPU when the run is long enough.")
+    ] = None
     fitness: Fitness = Fitness()
 
     def __post_init__(self) -> None:

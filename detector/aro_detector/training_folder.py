@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from aro_datasets.parquet import parquet_bytes
 from aro_datasets.store import FolderStore, read_location
 from aro_datasets.text import read_yaml, to_yaml
 from aro_detector.data import TrainingData
-from aro_detector.pacing import CheckpointPacer
+from aro_detector.pacing import CheckpointPacer, Write
 from aro_detector.runtime import start_runtime
 from aro_detector.settings import TrainSettings
 from aro_detector.settings_file import differences
@@ -29,7 +30,7 @@ class TrainingFolder:
     def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
         dataset.refuse_errors()
         self.store = FolderStore(folder)
-        self.runtime = start_runtime(settings.threads, settings.precision)
+        self.runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images)
         self._fitness = settings.fitness
         start = start_digest = None
         if settings.weights:
@@ -63,22 +64,28 @@ class TrainingFolder:
         with lock:
             self._refuse_other_training()
             self.store.write(_SETTINGS, to_yaml(self._description).encode())
-            pacer = CheckpointPacer()
-            for _ in self._trainer.epochs():
-                latest = self.curve[-1]
-                if latest == self.best:
-                    self._unsaved_best = self._trainer.weights()
-                pacer.save_if_due(self._save)
-                yield latest
-            self._save()
+            with CheckpointPacer() as pacer, closing(self._trainer.epochs()) as epochs:
+                for _ in epochs:
+                    latest = self.curve[-1]
+                    if latest == self.best:
+                        self._unsaved_best = self._trainer.weights()
+                    if latest["epoch"] < self._trainer.settings.epochs:
+                        pacer.save_if_due(self._prepare_save)
+                    yield latest
+            self._prepare_save()()
 
-    def _save(self) -> None:
-        if self._unsaved_best:
-            self.store.write(BEST, self._unsaved_best.to_bytes())
-            self._unsaved_best = None
-        self.store.write(LAST, self._trainer.weights().to_bytes())
-        self.store.write(_CURVE, parquet_bytes([[point] for point in self.curve]))
-        self.store.write(_CHECKPOINT, self._trainer.checkpoint())  # Last, so that it never runs ahead of the rest.
+    def _prepare_save(self) -> Write:
+        best, self._unsaved_best = self._unsaved_best, None
+        last, curve, checkpoint = self._trainer.weights(), self.curve, self._trainer.checkpoint()
+
+        def write() -> None:
+            if best:
+                self.store.write(BEST, best.to_bytes())
+            self.store.write(LAST, last.to_bytes())
+            self.store.write(_CURVE, parquet_bytes([[point] for point in curve]))
+            self.store.write(_CHECKPOINT, checkpoint)  # Last, so that it never runs ahead of the rest.
+
+        return write
 
     def _refuse_other_training(self) -> None:
         present = set(self.store.names())
@@ -87,7 +94,7 @@ class TrainingFolder:
             before = read_yaml(self.store.root / _SETTINGS)
             if not results and "weights_sha256" in str(before.get("source")):
                 return  # An earlier attempt of ours, which left nothing to lose.
-            same = {"threads": None, "weights": None}
+            same = dict.fromkeys(["threads", "compile", "weights"])
             found = list(differences(before | same, self._description | same))
         else:
             found = [f"{name} is there, without a {_SETTINGS}" for name in results]

@@ -7,3 +7,8 @@ from aro_detector.data import TrainingData
 @pytest.fixture(scope="session")
 def data(dataset):
     return TrainingData(dataset, 64, torch.device("cpu"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")

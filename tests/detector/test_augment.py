@@ -3,9 +3,12 @@ import numpy as np
 import pytest
 import torch
 
+from aro_datasets.decoded import DecodedSplit
+from aro_datasets.images import GREY
 from aro_datasets.shards import open_dataset
 from aro_detector.augment import Augmenter, plan_epoch
-from aro_detector.data import GREY, load_split
+from aro_detector.data import ImageSource, Labels
+from aro_detector.lanes import Lane
 from support import write_files
 
 NAMES = "mosaic mosaic_off scale translate degrees shear fliplr flipud hue saturation brightness"
@@ -13,8 +16,10 @@ NAMES = "mosaic mosaic_off scale translate degrees shear fliplr flipud hue satur
 
 def augment(split, seed=0, batch=8, progress=0.5, **values):
     hyper = {name: torch.tensor(float(values.get(name, 0))) for name in NAMES.split()}
-    picks, draws = plan_epoch(np.random.default_rng(seed), len(split), batch)
-    return Augmenter(split, batch)(picks[0], draws[0], hyper, torch.tensor(progress)), picks[0]
+    augmenter = Augmenter(Labels.of(split), images := ImageSource(split, torch.device("cpu"), True), batch)
+    plan = plan_epoch(np.random.default_rng(seed), len(images), batch, augmenter.block_size)
+    next(augmenter.load_blocks(images, plan.blocks, Lane()))
+    return augmenter(plan.rows[0], plan.draws[0], hyper, torch.tensor(progress)), plan.blocks[0][plan.rows[0]]
 
 
 def split_of(root, images):
@@ -22,7 +27,7 @@ def split_of(root, images):
     for index, (pixels, rows) in enumerate(images):
         files[f"images/{index}.png"] = cv2.imencode(".png", pixels[..., ::-1])[1].tobytes()
         files[f"labels/{index}.txt"] = rows
-    return load_split(open_dataset(write_files(root, files)), "train", 128, torch.device("cpu"))
+    return DecodedSplit(open_dataset(write_files(root, files)), "train", 128)
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +45,7 @@ def test_without_augmentation_the_image_is_only_centred(ellipses):
     batch, picks = augment(ellipses)
     index = picks[:, 0].tolist().index(0)
     expected = torch.full((128, 128, 3), float(GREY))
-    expected[16:112] = ellipses.images[0, :96]
+    expected[16:112] = torch.tensor(ellipses.mapped()[0, :96])
     torch.testing.assert_close(batch.images[index].permute(1, 2, 0) * 255, expected, atol=0.05, rtol=0)
     box = batch.boxes[:, batch.valid & (batch.image_index == index)]
     np.testing.assert_allclose(box.flatten(), [30.25, 66.25, 40.5, 24.5], atol=1e-3)
@@ -94,7 +99,12 @@ def test_a_crowded_image_keeps_every_box(tmp_path):
     assert augment(split, batch=4)[0].valid.sum() == 4000
 
 
-def test_an_epoch_shows_every_image():
-    picks, _ = plan_epoch(np.random.default_rng(0), 21, 8)
-    assert picks.shape == (3, 8, 4)
-    assert set(picks[..., 0].flatten().tolist()) == set(range(21))
+@pytest.mark.parametrize(("count", "batch", "block"), [(21, 8, 24), (21, 8, 16), (301, 12, 120), (9, 8, 16)])
+def test_each_tile_shows_every_image_and_none_twice_in_a_step(count, batch, block):
+    """The room for a step's boxes rests on the latter."""
+    for seed in range(20):
+        plan = plan_epoch(np.random.default_rng(seed), count, batch, block)
+        picks = np.stack([plan.blocks[step * batch // block][rows] for step, rows in enumerate(plan.rows.numpy())])
+        for tile in np.moveaxis(picks, -1, 0):
+            assert set(tile.flat) == set(range(count))
+            assert all(len(set(step)) == batch for step in tile)

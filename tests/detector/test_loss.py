@@ -33,7 +33,12 @@ def batch_of(boxes, valid=True):
     count = len(boxes)
     index = torch.arange(count)
     return Batch(
-        torch.zeros(2, 3, 64, 64), torch.as_tensor(boxes).T, index % 3, index % 2, torch.full((count,), valid)
+        torch.zeros(2, 3, 64, 64),
+        torch.as_tensor(boxes).T,
+        index % 3,
+        index % 2,
+        torch.full((count,), valid),
+        torch.zeros(2),
     )
 
 

@@ -41,7 +41,7 @@ def test_fused_equals_unfused(name):
 
 def test_the_auxiliary_loss_reaches_the_backbone_around_the_neck():
     model = build_model("wbi-yolosf-n", 3)
-    main, auxiliary = model.training_outputs(torch.rand(2, 3, 64, 64), None, torch.Generator())
+    main, auxiliary = model.training_outputs(torch.rand(2, 3, 64, 64), None, torch.rand(2))
     assert auxiliary.shape == main.shape
     auxiliary.square().sum().backward()
     assert all(each.grad is not None for each in model.backbone.parameters())
@@ -78,7 +78,7 @@ def test_chained_pools_equal_pools_of_four_sizes():
 
 @pytest.mark.parametrize("rate", [0.0, 0.1, 0.4])
 def test_dropblock_drops_its_rate_in_squares(rate):
-    out = drop_blocks(torch.ones(32, 1, 64, 64), torch.tensor(rate), torch.Generator().manual_seed(0))
+    out = drop_blocks(torch.ones(32, 1, 64, 64), torch.tensor(rate), torch.rand(32))
     dropped = (out == 0).float()
     assert dropped.mean().item() == pytest.approx(rate, abs=0.015)
     assert out.mean().item() == pytest.approx(1)

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
+from aro_detector.engine import learning_rate_share
 from aro_detector.optimizer import FlatOptimizer
 from aro_detector.runtime import Runtime
-from aro_detector.trainer import learning_rate_share
 
 LR = torch.tensor(0.01)
 

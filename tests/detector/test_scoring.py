@@ -6,11 +6,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from aro_datasets.dataset import Annotation
+from aro_datasets.decoded import DecodedSplit
 from aro_datasets.shards import open_dataset
-from aro_detector.data import load_split
-from aro_detector.inference import detect, diou_nms
+from aro_detector.inference import detect, in_original_pixels
 from aro_detector.metrics import Scorer
 from aro_detector.models.head import site_table
+from aro_detector.nms import diou_nms
 from support import write_files
 
 
@@ -70,7 +71,7 @@ def test_map_equals_pycocotools(seed):
 def test_detections_are_in_the_original_image(tmp_path):
     files = {"data.yaml": "train: images\nval: images\nnames: [a, b]", "images/a.jpg": (200, 640)}
     dataset = open_dataset(write_files(tmp_path, files | {"labels/a.txt": "1 0.6 0.3125 0.4 0.25"}))
-    split = load_split(dataset, "val", 64, torch.device("cpu"))
+    split = DecodedSplit(dataset, "val", 64)
 
     def model(images):
         outputs = torch.zeros(1, 252, 7)
@@ -80,4 +81,6 @@ def test_detections_are_in_the_original_image(tmp_path):
         return outputs
 
     model.anchors = torch.tensor([8.0, 16.0]).expand(3, 3, 2)
-    np.testing.assert_allclose(detect(model, split, 0.5), [[0, 80, 120, 80, 160, 1, 1]])
+    np.testing.assert_allclose(
+        in_original_pixels(detect(model, torch.tensor(split.mapped()), 0.5), split), [[0, 80, 120, 80, 160, 1, 1]]
+    )

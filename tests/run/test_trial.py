@@ -1,6 +1,9 @@
+import threading
+
 import pyarrow.parquet as pq
 import pytest
 
+from aro_cluster.objectives import Assignment
 from aro_cluster.run.checkpoints import checkpoint_key
 from aro_cluster.run.coordinator import Coordinator
 from aro_cluster.run.heartbeat import TrialProgress
@@ -8,8 +11,9 @@ from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.status import status_of
 from aro_cluster.run.tables import write_tables
-from aro_cluster.run.trial import Assignment, run_trial
+from aro_cluster.run.trial import run_trial
 from aro_datasets.errors import AroError
+from aro_datasets.store import open_store
 from aro_detector.settings import Fitness
 from support import ToyObjective, new_run
 
@@ -75,3 +79,27 @@ def test_a_reader_that_began_before_a_table_was_replaced_reads_the_old_rows(data
     write_tables(coordinator.run)
     table = pq.ParquetFile(tmp_path / name, metadata=index).read(["trial", "fitness"])
     assert table.to_pylist() == [{"trial": 1, "fitness": 0.25}] * rows
+
+
+def test_a_slow_checkpoint_upload_does_not_hold_up_the_training(tmp_path):
+    store, uploaded = open_store(str(tmp_path / "run")), threading.Event()
+    store.write = lambda key, data: uploaded.wait(60)
+    events = run_trial(ToyObjective(tmp_path / "log"), ASSIGNMENT, store)
+    assert [next(events).epochs for _ in range(3)] == [1, 2, 3]
+    assert any(thread.name.startswith("aro-checkpoint") for thread in threading.enumerate())
+    uploaded.set()
+    assert next(events).status == "complete"
+
+
+def test_out_of_memory_doubles_the_share_and_counts_only_on_a_whole_gpu(dataset, tmp_path):
+    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)), per_gpu=6)
+    coordinator.ended(complete(coordinator.next_trial().trial))
+    places = []
+    while 1 not in coordinator.run.ended:
+        assert coordinator.next_trial().trial == 1
+        places.append(coordinator.places(1))
+        if len(places) > 1:
+            assert coordinator.next_trial() is None
+        coordinator.ended(TrialEnded(1, "failed", [], 0, cause="MemoryError: full"))
+    assert places == [1, 2, 4, 6]
+    assert coordinator.next_trial().trial == 2

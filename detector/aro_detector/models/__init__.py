@@ -1,5 +1,6 @@
 """The models, by name."""
 
+import threading
 from typing import NamedTuple
 
 import torch
@@ -45,11 +46,12 @@ def _wbi_yolosf(size: _Size, class_count: int) -> Detector:
 
 
 _FAMILIES = {"wbi-yolosf": _wbi_yolosf, "yolov5": _yolov5}
+_GLOBAL_GENERATOR = threading.Lock()
 
 
 def build_model(name: str, class_count: int, seed: int = 0) -> Detector:
     """Built on the CPU, so that a seed gives the same start on every device."""
     family, _, size = name.rpartition("-")
-    with torch.random.fork_rng(devices=[]):
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return _FAMILIES[family](_SIZES[size], class_count).channels_last()

@@ -154,10 +154,19 @@ class SimAM(nn.Module):
         return x * torch.sigmoid(deviation / (4 * (variance + 1e-4)).to(deviation.dtype) + 0.5).to(x.dtype)
 
 
-def drop_blocks(x: Tensor, rate: Tensor, generator: torch.Generator, size: int = 3) -> Tensor:
+def hashed_noise(seeds: Tensor, count: int) -> Tensor:
+    """`count` uniform numbers for each uniform seed. Graphs that run side by side cannot share a generator."""
+    x = (seeds[:, None] * 2**24).long() * 0x9E3779B1 + torch.arange(count, 2 * count, device=seeds.device)
+    for _ in range(3):
+        x = x & 0xFFFFFFFF
+        x = (x ^ (x >> 16)) * 0x45D9F3B
+    return ((x >> 8) & 0xFFFFFF) / 2**24
+
+
+def drop_blocks(x: Tensor, rate: Tensor, seeds: Tensor, size: int = 3) -> Tensor:
     """DropBlock: zero about `rate` of each map in squares, and scale up the rest to make up for it."""
     batch, _, height, width = x.shape
-    noise = torch.rand(batch, 1, height, width, generator=generator, device=x.device)
+    noise = hashed_noise(seeds, height * width).view(batch, 1, height, width)
     # A position survives when none of the size^2 around it is the centre of a block.
     centres = noise >= (1 - rate) ** (1 / size**2)
     keep = 1 - F.max_pool2d(centres.float(), size, 1, size // 2)

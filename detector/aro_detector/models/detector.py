@@ -31,7 +31,7 @@ class Detector(nn.Module):
         return self.head(self.neck(self.backbone(images)))
 
     def training_outputs(
-        self, images: Tensor, drop_rate: Tensor | None, generator: torch.Generator
+        self, images: Tensor, drop_rate: Tensor | None, seeds: Tensor
     ) -> tuple[Tensor, Tensor | None]:
         """The main head's raw outputs, and the auxiliary head's where there is one."""
         maps = self.backbone(images)
@@ -39,12 +39,14 @@ class Detector(nn.Module):
         if self.aux_backbone is not None and self.aux_head is not None:
             auxiliary = self.aux_head(self.aux_backbone(images, maps))
         if drop_rate is not None:
-            maps = [drop_blocks(x, drop_rate, generator) for x in maps]
+            maps = [drop_blocks(x, drop_rate, seeds) for x in maps]
         return self.head(self.neck(maps)), auxiliary
 
     def fused(self) -> "Detector":
         """A copy for inference: no auxiliary branch, and norms and RepConv branches folded into convolutions."""
-        parts = copy.deepcopy((self.backbone, self.neck, self.head))
+        # Left alone, deepcopy would copy the whole flat buffer that the statistics lie in.
+        statistics = {id(buffer): buffer.clone() for buffer in self.buffers()}
+        parts = copy.deepcopy((self.backbone, self.neck, self.head), statistics)
         model = Detector(*parts).eval().requires_grad_(False)
         model.anchors = self.anchors.clone()
         fold(model)

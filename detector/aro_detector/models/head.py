@@ -45,7 +45,7 @@ def site_table(anchors: Tensor, height: int, width: int) -> Tensor:
         level[..., 0] = torch.arange(stride / 2, width, stride, device=anchors.device)[None, :, None]
         level[..., 1] = torch.arange(stride / 2, height, stride, device=anchors.device)[:, None, None]
         level[..., 2:4] = sizes
-        level[..., 4] = stride
+        level[..., 4].fill_(stride)
         levels.append(level.flatten(0, 2))
     return torch.cat(levels)
 

@@ -1,0 +1,96 @@
+"""Our trials, through the objective and the trial function that `aro search` uses, checkpoints included."""
+
+import time
+import timeit
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from aro_cluster.objectives import Assignment
+from aro_cluster.objectives.detector import DetectorObjective
+from aro_cluster.run.checkpoints import checkpoint_key
+from aro_cluster.run.records import TrialEnded
+from aro_cluster.run.spec import RunSpec
+from aro_cluster.run.trial import run_trial
+from aro_datasets.shards import open_dataset, write_shards
+from aro_datasets.store import FolderStore
+from aro_detector.compilation import compiled
+from aro_detector.evaluation import detect_split
+from aro_detector.lanes import Lane
+from aro_detector.models import build_model
+from aro_detector.trainer import Trainer
+from contenders.job import Job, Outcome, Point
+
+
+class _Remembering:
+    """Keeps the last trainer, whose weights are scored afterwards."""
+
+    def __init__(self, objective: DetectorObjective) -> None:
+        self.objective = objective
+
+    def start(self, assignment: Assignment, checkpoint: bytes | None) -> object:
+        training = self.objective.start(assignment, checkpoint)
+        self.trainer: Trainer = training.trainer
+        return training
+
+
+def floor_seconds(trainer: Trainer) -> float:
+    """The bare network, with the same precision, graph capture and compilation as the trials."""
+    data, runtime, name, batch = trainer.blueprint[:4]
+    lane = Lane(runtime.device)
+
+    def measure() -> float:
+        model = build_model(name, len(data.classes)).to(runtime.device)
+        images = torch.rand(batch, data.imgsz, data.imgsz, 3, device=runtime.device).permute(0, 3, 1, 2)
+
+        def forward() -> torch.Tensor:
+            with runtime.autocast():
+                return sum(each.mean() for each in model.training_outputs(images, None, None) if each is not None)
+
+        loss = compiled(forward) if runtime.compiled else forward
+        step = lane.captured(lambda: torch.autograd.grad(loss(), list(model.parameters())))
+        return min(timeit.repeat(lambda: (step(), step(), lane.wait()), number=1, repeat=4)) / 2
+
+    return lane.submit(measure, alone=True).result()
+
+
+def main(job: Job) -> None:
+    spec = RunSpec(model=job.model, epochs=job.epochs, imgsz=job.imgsz, compile=job.options["compile"])
+    store = FolderStore(Path(job.folder, "run"))
+    shards = write_shards(open_dataset(job.data), FolderStore(Path(job.folder, "shards")))
+    objective = DetectorObjective(spec, store.location, shards.location, shards.manifest)
+    ends = []
+
+    def assignment(trial: int) -> Assignment:
+        return Assignment(trial, 0, {"batch": job.batch}, job.epochs, spec.fitness, job.threads)
+
+    def trials(lane: int) -> tuple[list[float], list[Point], Trainer]:
+        seconds, remembering = [], _Remembering(objective)
+        for _ in range(job.trials):
+            began = time.time()
+            *epochs, (total, event) = (
+                (time.time() - began, each) for each in run_trial(remembering, assignment(lane), store)
+            )
+            assert isinstance(event, TrialEnded) and event.status == "complete", event.traceback or event.cause
+            store.delete(checkpoint_key(lane))
+            seconds.append(total)
+            ends.append(time.time())
+        curve = [
+            Point(at, each["map50"], each["map50_95"]) for (at, _), each in zip(epochs, event.curve, strict=True)
+        ]
+        return seconds, curve, remembering.trainer
+
+    count = objective.trials_at_once(assignment(0), job.options.get("packed", 1))
+    with ThreadPoolExecutor(count) as pool:
+        others = [pool.submit(trials, lane) for lane in range(1, count)]
+        seconds, curve, trainer = trials(0)
+        lanes = [seconds, *(other.result()[0] for other in others)]
+    gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
+    detections = detect_split(trainer.weights(), trainer.blueprint.data.val.decoded).tolist()
+    floor = floor_seconds(trainer) if count == 1 else 0.0
+    Outcome(ends[0] - job.launched, lanes, curve, detections, gpu_bytes, floor).write(job.folder)
+
+
+if __name__ == "__main__":
+    main(Job.given())

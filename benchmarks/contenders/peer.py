@@ -1,0 +1,54 @@
+"""Ultralytics' trials, from scratch and offline."""
+
+import importlib.util
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from contenders.job import Job, Outcome, Point
+
+
+def offline(folder: Path) -> dict[str, str]:
+    """The environment in which Ultralytics downloads and reports nothing."""
+    settings = folder / "Ultralytics"
+    settings.mkdir(parents=True, exist_ok=True)
+    fonts = Path(importlib.util.find_spec("matplotlib").origin).parent / "mpl-data/fonts/ttf"
+    shutil.copy(fonts / "DejaVuSans.ttf", settings / "Arial.ttf")
+    return {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": str(folder)}
+
+
+def main(job: Job) -> None:
+    os.environ.update(offline(Path(job.folder)))
+    import ultralytics  # isort: skip
+    import torch
+    from ultralytics.engine import trainer
+
+    ultralytics.settings.update(sync=False, raytune=False)
+    trainer.check_amp = lambda model: True  # It would download weights.
+    common: dict[str, Any] = {"data": job.data, "imgsz": job.imgsz, "batch": job.batch, "plots": False}
+    common |= {"project": job.folder, "exist_ok": True}
+    seconds, ends, epoch_ends = [], [], []
+    for _ in range(job.trials):
+        began = time.time()
+        epoch_ends.clear()
+        model = ultralytics.YOLO(f"{job.model}.yaml")
+        model.add_callback("on_fit_epoch_end", lambda _: epoch_ends.append(time.time()))
+        if job.options:  # By default it leaves a core idle.
+            model.add_callback("on_train_epoch_start", lambda _: torch.set_num_threads(job.threads))
+        model.train(epochs=job.epochs, pretrained=False, name="trial", **common, **job.options)
+        ends.append(time.time())
+        seconds.append(ends[-1] - began)
+    gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
+    ultralytics.YOLO(Path(job.folder, "trial/weights/last.pt")).val(save_json=True, name="scored", **common)
+    predictions = Path(job.folder, "scored/predictions.json")
+    found = json.loads(predictions.read_text()) if predictions.exists() else []
+    detections = [[each["image_id"], *each["bbox"], each["score"], each["category_id"] - 1] for each in found]
+    curve = [Point(end - began) for end in epoch_ends[: job.epochs]]
+    Outcome(ends[0] - job.launched, [seconds], curve, detections, gpu_bytes).write(job.folder)
+
+
+if __name__ == "__main__":
+    main(Job.given())

@@ -1,0 +1,139 @@
+"""What the benchmarks share: watched processes, a dataset that any tool reads, one evaluator, and tables."""
+
+import contextlib
+import io
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import numpy as np
+import psutil
+
+from aro_datasets.dataset import Dataset
+from aro_datasets.text import to_yaml
+
+_POLL_SECONDS = 0.02
+_MEMORY_POLL_SECONDS = 0.5
+
+
+class Machine(NamedTuple):
+    description: str
+    gpu: bool
+    cores: int
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    """Of all the processes together, with shared pages counted once."""
+
+
+def hardware() -> Machine:
+    import torch
+
+    from aro_detector.runtime import best_device, device_name
+
+    cores = len(psutil.Process().cpu_affinity())
+    description = f"{device_name(best_device())}, {cores} cores, torch {torch.__version__}"
+    return Machine(description, torch.cuda.is_available(), cores)
+
+
+def run_watched(
+    commands: Sequence[Sequence[object]], environment: Mapping[str, str], seconds: float = np.inf
+) -> Usage:
+    """Run the commands at once. Their output shows only if one fails."""
+    began, peak, next_poll = time.monotonic(), 0, 0.0
+    if seconds <= 0:
+        raise TimeoutError("out of time")
+    with tempfile.TemporaryFile() as log:
+        options = {"env": os.environ | environment, "cwd": Path(__file__).parent, "stdout": log, "stderr": log}
+        running = [psutil.Popen([*map(str, command)], **options) for command in commands]
+        try:
+            while any(process.poll() is None for process in running):
+                if (elapsed := time.monotonic() - began) > seconds:
+                    raise TimeoutError("out of time")
+                if elapsed > next_poll:
+                    next_poll = elapsed + _MEMORY_POLL_SECONDS
+                    with contextlib.suppress(psutil.Error):
+                        peak = max(peak, sum(each.memory_full_info().pss for each in _families(running)))
+                time.sleep(_POLL_SECONDS)
+        finally:
+            for process in _families(running):
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        if any(process.returncode for process in running):
+            log.seek(0)
+            raise ChildProcessError(log.read()[-2000:].decode(errors="replace"))
+    return Usage(time.monotonic() - began, peak)
+
+
+def _families(parents: Sequence[psutil.Popen]) -> list[psutil.Process]:
+    return [each for parent in parents if parent.poll() is None for each in (*parent.children(True), parent)]
+
+
+@contextlib.contextmanager
+def private_mps(folder: Path) -> Iterator[dict[str, str]]:
+    """An MPS daemon that only processes with the yielded environment can reach."""
+    environment = dict.fromkeys(["CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY"], str(folder))
+    subprocess.run(["nvidia-cuda-mps-control", "-d"], env=os.environ | environment, check=True)
+    try:
+        yield environment
+    finally:
+        subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", env=os.environ | environment, check=True)
+
+
+def write_yolo(dataset: Dataset, folder: Path, copies: int = 1) -> str:
+    """The unchanged images, named by their index, with the training split repeated. Returns the data.yaml."""
+    for split, repeats in {"train": copies, "val": 1}.items():
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for index, sample in enumerate(each for _ in range(repeats) for each in dataset.samples(split)):
+            truth = sample.annotation
+            (folder / "images" / split / f"{index:07d}{Path(sample.name).suffix}").write_bytes(sample.image)
+            low, high = np.hsplit(truth.boxes / ([truth.width, truth.height] * 2), 2)
+            lines = np.column_stack([truth.labels, (low + high) / 2, high - low])[~truth.crowd]
+            np.savetxt(folder / "labels" / split / f"{index:07d}.txt", lines, "%.7g")
+    layout = {"path": str(folder), "train": "images/train", "val": "images/val", "names": dataset.summary.classes}
+    (folder / "data.yaml").write_text(to_yaml(layout))
+    return str(folder / "data.yaml")
+
+
+def coco_map(dataset: Dataset, detections: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """mAP50 and mAP50-95 on the validation split. A row is image, left, top, width, height, score, label."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    if not len(detections):
+        return 0.0, 0.0
+    truths, boxes = [sample.annotation for sample in dataset.samples("val")], []
+    for image, truth in enumerate(truths):
+        for (left, top, right, bottom), label in zip(truth.boxes.tolist(), truth.labels.tolist(), strict=True):
+            box = {"bbox": [left, top, right - left, bottom - top], "area": (right - left) * (bottom - top)}
+            boxes.append({"id": len(boxes) + 1, "image_id": image, "category_id": label, "iscrowd": 0, **box})
+    coco = COCO()
+    coco.dataset = {
+        "info": {},
+        "images": [{"id": image} for image in range(len(truths))],
+        "categories": [{"id": label} for label in range(len(dataset.summary.classes))],
+        "annotations": boxes,
+    }
+    with contextlib.redirect_stdout(io.StringIO()):
+        coco.createIndex()
+        evaluation = COCOeval(coco, coco.loadRes(np.array(detections)), "bbox")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return float(evaluation.stats[1]), float(evaluation.stats[0])
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    """In Markdown, without the columns that are empty."""
+    columns = [name for name in (rows[0] if rows else []) if any(row[name] != "" for row in rows)]
+    for cells in [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]:
+        click.echo(f"| {' | '.join(map(str, cells))} |")
+    click.echo()

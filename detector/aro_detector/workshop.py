@@ -1,0 +1,75 @@
+"""The warm engines of a process, lent to one trial after another, or to several at once."""
+
+import gc
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+
+from aro_detector.engine import Blueprint, Engine
+from aro_detector.lanes import DEVICE_GATE, Lane
+
+
+class Bench:
+    """A lane, with the engine that was last built in it."""
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self.engine: Engine | None = None
+
+    def fits(self, blueprint: Blueprint) -> bool:
+        return self.engine is not None and self.engine.blueprint == blueprint
+
+    def prepare(self, blueprint: Blueprint, rule: str) -> None:
+        if self.engine is None:
+            gc.collect()  # A traceback may have kept the last one, whose end frees the stream's cuBLAS memory.
+            self.engine = Engine(blueprint, self.lane)
+        self.engine.prepare(rule)
+
+
+class Workshop:
+    def __init__(self) -> None:
+        self._idle: list[Bench] = []
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def lend(self, blueprint: Blueprint, rule: str) -> Iterator[tuple[Engine, Lane]]:
+        """Raises MemoryError when the device is full, after freeing all that is idle."""
+        bench = self._take(blueprint)
+        try:
+            if not (bench.engine and bench.engine.is_prepared(rule)):
+                bench.lane.submit(partial(bench.prepare, blueprint, rule), alone=True).result()
+            assert bench.engine is not None
+            yield bench.engine, bench.lane
+        except torch.OutOfMemoryError as error:
+            self.clear(bench)
+            raise MemoryError(str(error)) from None
+        finally:
+            with self._lock:
+                self._idle.append(bench)
+
+    def clear(self, *also: Bench) -> None:
+        """Drop the idle engines."""
+        with self._lock:
+            if stale := [bench for bench in (*self._idle, *also) if bench.engine]:
+                # Dropping a graph frees device memory, which must not happen during a capture.
+                with DEVICE_GATE.alone():
+                    for bench in stale:
+                        bench.engine = None
+                        bench.lane.forget_graphs()
+                    gc.collect()
+                    torch.cuda.empty_cache()
+
+    def _take(self, blueprint: Blueprint) -> Bench:
+        with self._lock:
+            if fitting := [bench for bench in self._idle if bench.fits(blueprint)]:
+                self._idle.remove(fitting[-1])
+                return fitting[-1]
+            bench = self._idle.pop() if self._idle else Bench(Lane(blueprint.runtime.device))
+        self.clear(bench)
+        return bench
+
+
+WORKSHOP = Workshop()
