@@ -63,7 +63,7 @@ class Result(NamedTuple):
 
 def rows(gpu: bool, cores: int) -> list[Row]:
     """The most telling first, since a time limit cuts from the end."""
-    fast = {"cache": "ram", "amp": "bf16", "channels_last": True, "deterministic": False, "workers": cores}
+    fast = {"cache": "ram", "channels_last": True, "deterministic": False, "workers": cores}
     often = fast | {"nbs": 16}
     crowds = (4, 2, 8) if gpu else (cores,)
     ours = {"compile": False}
@@ -173,9 +173,9 @@ def compare(results: list[Result]) -> None:
 @click.option("--epochs", default=100)
 @click.option("--trials", default=2, help="In each process. The first is cold, and the last is warm.")
 @click.option("--row", "chosen", multiple=True, help="Run only the rows of these names.")
-@click.option("--minutes", default=math.inf, help="Rows that do not fit are listed as not run.")
-def main(data: str, imgsz: int, batch: int, epochs: int, trials: int, chosen: tuple[str], minutes: float) -> None:
-    deadline = time.monotonic() + 60 * minutes
+@click.option("--seconds", default=math.inf, help="A time limit. Rows that do not fit are listed as not run.")
+def main(data: str, imgsz: int, batch: int, epochs: int, trials: int, chosen: tuple[str], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     dataset, machine = open_dataset(data), hardware()
     known = {row.name: row for row in rows(machine.gpu, machine.cores)}
     refuse_unknown(chosen, known, "row")

@@ -6,7 +6,6 @@ import sys
 import uuid
 from pathlib import Path
 
-import boto3
 import pytest
 
 from aro_datasets.shards import open_dataset
@@ -42,6 +41,8 @@ def _free_port():
 
 @pytest.fixture(scope="session")
 def s3_server(_isolated, tmp_path_factory):
+    import boto3  # The GPU check runs without it.
+
     port = os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
     if shutil.which("minio"):
@@ -97,3 +98,17 @@ def real_data():
     if not folder or not Path(folder, "aquarium").is_dir():
         pytest.skip("ARO_TEST_DATA does not name a folder that holds aquarium and bccd")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def learned(dataset):
+    """Weights that have learned the enhanced scenes, and their last validation."""
+    from aro_detector.data import TrainingData
+    from aro_detector.runtime import start_runtime
+    from aro_detector.weights import Weights
+    from trainings import outcome, trainer
+
+    runtime, values = start_runtime(), {"batch": 8, "mosaic": 0.0, "scale": 0.1, "enhance": "underwater"}
+    training = trainer(TrainingData(dataset, 96, runtime.device), runtime, "yolov5-n", 60, **values)
+    last = outcome(training)[0][-1]
+    return Weights.from_bytes(training.weights().to_bytes(), "weights"), last

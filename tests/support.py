@@ -11,7 +11,9 @@ import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from click.testing import CliRunner
 
+from aro_cluster.cli import main
 from aro_cluster.run.creation import create_or_reopen
 from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import load_spec
@@ -26,6 +28,11 @@ def aro(*arguments, succeeds=True, **options):
     assert (done.returncode == 0) == succeeds, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def invoke(*arguments):
+    """In this process, which is quicker than `aro`."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def wait_for(condition, seconds=120):

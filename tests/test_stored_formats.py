@@ -1,5 +1,6 @@
 """What users have stored must open in every later release. Never regenerate these fixtures or values."""
 
+import io
 import shutil
 import zlib
 from pathlib import Path
@@ -12,6 +13,7 @@ from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.export import exported_settings
 from aro_cluster.run.state import Run
 from aro_datasets.shards import open_dataset
+from aro_detector.architecture import Architecture
 from aro_detector.models import build_model
 from aro_detector.models.head import decode_boxes, site_table
 from aro_detector.optimizer import FlatOptimizer
@@ -60,8 +62,16 @@ def tensors_by_name(model):
     ],
 )
 def test_version_1_weights_and_checkpoints_keep_their_meaning(name, outputs, layout):
-    model, cpu = build_model(name, 2), torch.device("cpu")
-    loaded = Weights(name, ["a", "b"], 64, 0.5, tensors_by_name(model)).for_inference(cpu)
+    model, cpu, file = build_model(Architecture(name), 2), torch.device("cpu"), io.BytesIO()
+    content = {
+        "model": name,
+        "classes": ["a", "b"],
+        "imgsz": 64,
+        "nms_iou": 0.5,
+        "tensors": tensors_by_name(model),
+    }
+    torch.save({"aro_weights": 1, **content}, file)
+    loaded = Weights.from_bytes(file.getvalue(), "v1.pt").for_inference(cpu)
     raw = loaded(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64))[0].T
     decoded = torch.cat([decode_boxes(raw[:4], site_table(loaded.anchors, 64, 64).T), raw[4:]])
     flat = FlatOptimizer(model, "muon", Runtime(cpu, 1, "fp32")).state["weights"].double()

@@ -11,9 +11,17 @@ from aro_detector.trainer import Trainer
 CPU = Runtime(torch.device("cpu"), 1, "fp32")
 
 
-def trainer(data, runtime=CPU, model="wbi-yolosf-n", epochs=1, seed=0, start=None, **values):
+def trainer(
+    data, runtime=CPU, model="wbi-yolosf-n", epochs=1, seed=0, start=None, without=(), backbone=None, **values
+):
     settings = TrainSettings(
-        model=model, epochs=epochs, imgsz=data.imgsz, seed=seed, hyperparameters={"batch": 4} | values
+        model=model,
+        without=without,
+        backbone=backbone,
+        epochs=epochs,
+        imgsz=data.imgsz,
+        seed=seed,
+        hyperparameters={"batch": 4} | values,
     )
     return Trainer(data, settings, runtime, start)
 

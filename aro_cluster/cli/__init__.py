@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from aro_cluster import __version__
-from aro_cluster.cli import data, demo, results, search, train
+from aro_cluster.cli import data, demo, enhance, results, search, train, weights
 from aro_cluster.cli.output import printable
 from aro_datasets.errors import AroError
 
@@ -18,7 +18,7 @@ class _Aro(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly when the reader has gone.
-        except (AroError, OSError) as error:
+        except (AroError, OSError, MemoryError) as error:
             raise click.ClickException(printable(str(error))) from error
         except KeyboardInterrupt:
             ctx.exit(130)
@@ -47,6 +47,9 @@ for command in (
     results.status,
     results.export,
     train.train,
-    train.evaluate,
+    weights.evaluate,
+    weights.predict,
+    weights.convert,
+    enhance.enhance,
 ):
     main.add_command(command)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from aro_cluster.cli.options import json_option
-from aro_cluster.cli.output import note, progress_bar, result, result_json
+from aro_cluster.cli.output import note, progress_bar, result, result_json, table
 
 if TYPE_CHECKING:
     from aro_datasets.dataset import Dataset, Summary
@@ -85,9 +85,7 @@ def _report(summary: "Summary") -> list[str]:
             for label, name in enumerate(summary.classes)
         ),
     ]
-    width = max(len(name) for name, _ in rows)
-    lines = [f"Format: {summary.format}", ""]
-    lines += [name.ljust(width) + "".join(f"{cell:>9}" for cell in cells) for name, cells in rows]
+    lines = [f"Format: {summary.format}", "", *table([[name, *cells] for name, cells in rows])]
     for each in summary.notes:
         lines += ["", f"{each.what.capitalize()}: {each.count}", *(f"  {place}" for place in each.examples)]
     if summary.errors:

@@ -12,6 +12,8 @@ from aro_detector.hyperparameters import HYPERPARAMETERS
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_PATH = click.Path(exists=True, path_type=Path)
+OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 data_option = click.option(
     "--data", required=True, metavar="SRC", help="A dataset's folder or data.yaml, or shards."
@@ -37,7 +39,7 @@ def flags_of(kind: type[msgspec.Struct]) -> Callable[[Command], Command]:
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
+    return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
 def _flag(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
@@ -48,6 +50,8 @@ def _flag(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
         described = described.types[0]
     if isinstance(described, msgspec.inspect.BoolType):
         return click.option(f"--{name}/--no-{name}", default=None, help=meta.description)
+    if isinstance(described, msgspec.inspect.VarTupleType):
+        return click.option(f"--{name}", multiple=True, help=meta.description)
     kind: Any = int if isinstance(described, msgspec.inspect.IntType) else str
     if isinstance(described, msgspec.inspect.LiteralType):
         kind = click.Choice(described.values, case_sensitive=False)

@@ -1,12 +1,14 @@
 """Results go to standard output, and progress to standard error."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
 import click
 import msgspec
+
+from aro_datasets.errors import AroError, listed
 
 
 def printable(text: str) -> str:
@@ -24,6 +26,20 @@ def result_json(value: object) -> None:
 
 def note(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """A name and then figures, in each row."""
+    first, *widths = (max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True))
+    return [
+        f"{name!s:{first}}" + "".join(f"{cell!s:>{width + 3}}" for cell, width in zip(cells, widths, strict=True))
+        for name, *cells in rows
+    ]
+
+
+def refuse_unreadable(errors: Sequence[str]) -> None:
+    if errors:
+        raise AroError(listed("These files were left out:", sorted(errors)))
 
 
 def duration(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""aro train, aro eval"""
+"""aro train"""
 
 import time
 from pathlib import Path
@@ -10,7 +10,6 @@ from aro_cluster.cli.data import read_dataset
 from aro_cluster.cli.options import EXISTING_FILE, data_option, flags_of, given, json_option
 from aro_cluster.cli.output import duration, note, result, result_json, scores
 from aro_detector.settings import TrainSettings
-from aro_detector.settings_file import convert
 
 
 @click.command()
@@ -56,33 +55,6 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
                 f"{point['weights']}: epoch {point['epoch']}, {_scores(point)}" for point in outcome.values()
             )
         )
-
-
-@click.command("eval")
-@click.argument("weights")
-@data_option
-@click.option("--split", default="val", show_default=True, help="train, val or test.")
-@click.option("--imgsz", type=int, help="Image size in pixels. By default, the one trained at.")
-@json_option
-def evaluate(weights: str, data: str, split: str, imgsz: int | None, as_json: bool) -> None:
-    """Score WEIGHTS on a dataset with COCO's mAP.
-
-    \b
-    Example:
-      aro eval runs/final/best.pt --data my-dataset --split test
-    """
-    from aro_datasets.store import read_location
-    from aro_detector import evaluation
-    from aro_detector.weights import Weights
-
-    convert(TrainSettings, given({"imgsz": imgsz}), "hyperparameters")  # It has the same limits as in training.
-    metrics = evaluation.evaluate(
-        Weights.from_bytes(read_location(weights), weights), read_dataset(data), split, imgsz
-    )
-    if as_json:
-        result_json({"split": split, **metrics})
-    else:
-        result(f"{split}: mAP50 {metrics['map50']:.4f}, mAP50-95 {metrics['map50_95']:.4f}")
 
 
 def _scores(point: dict[str, Any]) -> str:

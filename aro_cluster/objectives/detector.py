@@ -26,13 +26,15 @@ _loading = threading.Lock()
 
 
 def detector_space(spec: RunSpec) -> tuple[list[Parameter], dict[str, Any]]:
-    return edited_space(hyperparameters_of(spec.model), spec.space)
+    return edited_space(hyperparameters_of(spec.architecture), spec.space)
 
 
-def check_weights(data: bytes, spec: RunSpec) -> None:
-    from aro_detector.weights import Weights
+def weights_to_start_from(spec: RunSpec) -> bytes | None:
+    if not (spec.weights or spec.backbone):
+        return None
+    from aro_detector.starting_weights import starting_weights
 
-    Weights.from_bytes(data, str(spec.weights)).refuse_other_model(spec.model)
+    return starting_weights(spec)
 
 
 @dataclass
@@ -84,7 +86,9 @@ class DetectorObjective:
             if key not in _warm_data:
                 _warm_data.clear()
                 dataset = ShardedDataset(open_store(self.shards_location), self.manifest)
-                _warm_data[key] = TrainingData(dataset, spec.imgsz, runtime.device)
+                _warm_data[key] = TrainingData(
+                    dataset, spec.imgsz, runtime.device, settings.hyperparameters["enhance"]
+                )
         start = None
         if spec.weights:
             start = Weights.from_bytes(fetch(open_store(self.run_location), spec.weights), spec.weights)

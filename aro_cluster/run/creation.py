@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from aro_cluster.objectives.detector import check_weights, detector_space
+from aro_cluster.objectives.detector import detector_space, weights_to_start_from
 from aro_cluster.run import journal
 from aro_cluster.run.records import RunCreated, Shards
 from aro_cluster.run.spec import RunSpec
@@ -13,7 +13,7 @@ from aro_datasets.cache import content_key, publish
 from aro_datasets.dataset import Dataset
 from aro_datasets.errors import AroError, listed
 from aro_datasets.shards import ShardedDataset, write_shards
-from aro_datasets.store import Store, is_remote, open_store, read_location
+from aro_datasets.store import Store, is_remote, open_store
 from aro_detector.settings_file import differences
 
 _WEIGHTS_FOLDER = "weights"
@@ -25,10 +25,7 @@ def create_or_reopen(
     """The run, and where its shards are now."""
     parameters, defaults = detector_space(spec)
     dataset.refuse_errors()
-    weights = None
-    if spec.weights:
-        weights = read_location(spec.weights)
-        check_weights(weights, spec)
+    if weights := weights_to_start_from(spec):
         # The run keeps its own copy, named by content: the user's file may change or be on this machine only.
         spec = msgspec.structs.replace(spec, weights=content_key(_WEIGHTS_FOLDER, weights, ".pt"))
     run = Run.find(store)

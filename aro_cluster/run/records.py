@@ -9,7 +9,7 @@ from aro_cluster.search.rabbits import Candidate
 from aro_cluster.search.space import Parameter
 from aro_datasets.shards import Manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 TrialStatus = Literal["complete", "stopped", "diverged", "failed"]
 Curve = list[dict[str, float]]

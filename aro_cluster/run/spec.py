@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from aro_cluster.search import DEFAULT_POPULATION
 from aro_detector.settings import TrainOptions
-from aro_detector.settings_file import convert, read_settings_file
+from aro_detector.settings_file import convert, read_settings_file, with_model_of_weights
 
 
 class RunSpec(TrainOptions, frozen=True, kw_only=True):
@@ -24,4 +24,4 @@ class RunSpec(TrainOptions, frozen=True, kw_only=True):
 
 def load_spec(file: Path | None, flags: Mapping[str, Any]) -> RunSpec:
     """Flags override the file."""
-    return convert(RunSpec, read_settings_file(file) | dict(flags), "space")
+    return convert(RunSpec, with_model_of_weights(read_settings_file(file) | dict(flags)), "space")

@@ -19,6 +19,7 @@ from aro_detector.compilation import compiled
 from aro_detector.evaluation import detect_split
 from aro_detector.lanes import Lane
 from aro_detector.models import build_model
+from aro_detector.prediction import Predictor
 from aro_detector.trainer import Trainer
 from contenders.job import Job, Outcome, Point
 
@@ -37,11 +38,11 @@ class _Remembering:
 
 def floor_seconds(trainer: Trainer) -> float:
     """The bare network, with the same precision, graph capture and compilation as the trials."""
-    data, runtime, name, batch = trainer.blueprint[:4]
+    data, runtime, architecture, batch = trainer.blueprint[:4]
     lane = Lane(runtime.device)
 
     def measure() -> float:
-        model = build_model(name, len(data.classes)).to(runtime.device)
+        model = build_model(architecture, len(data.classes)).to(runtime.device)
         images = torch.rand(batch, data.imgsz, data.imgsz, 3, device=runtime.device).permute(0, 3, 1, 2)
 
         def forward() -> torch.Tensor:
@@ -87,7 +88,7 @@ def main(job: Job) -> None:
         seconds, curve, trainer = trials(0)
         lanes = [seconds, *(other.result()[0] for other in others)]
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
-    detections = detect_split(trainer.weights(), trainer.blueprint.data.val.decoded).tolist()
+    detections = detect_split(Predictor(trainer.weights()), trainer.blueprint.data.val.decoded).tolist()
     floor = floor_seconds(trainer) if count == 1 else 0.0
     Outcome(ends[0] - job.launched, lanes, curve, detections, gpu_bytes, floor).write(job.folder)
 

@@ -11,23 +11,29 @@ from typing import Any
 from contenders.job import Job, Outcome, Point
 
 
-def offline(folder: Path) -> dict[str, str]:
-    """The environment in which Ultralytics downloads and reports nothing."""
-    settings = folder / "Ultralytics"
+def import_offline(folder: str, threads: int | None) -> Any:
+    """Ultralytics, set to download and report nothing. Without `threads`, it leaves a core idle."""
+    settings = Path(folder, "Ultralytics")
     settings.mkdir(parents=True, exist_ok=True)
     fonts = Path(importlib.util.find_spec("matplotlib").origin).parent / "mpl-data/fonts/ttf"
     shutil.copy(fonts / "DejaVuSans.ttf", settings / "Arial.ttf")
-    return {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": str(folder)}
-
-
-def main(job: Job) -> None:
-    os.environ.update(offline(Path(job.folder)))
-    import ultralytics  # isort: skip
-    import torch
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=folder)
+    if threads:
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+    import ultralytics
     from ultralytics.engine import trainer
+    from ultralytics.utils import torch_utils
 
     ultralytics.settings.update(sync=False, raytune=False)
     trainer.check_amp = lambda model: True  # It would download weights.
+    torch_utils.NUM_THREADS = threads or torch_utils.NUM_THREADS
+    return ultralytics
+
+
+def main(job: Job) -> None:
+    ultralytics = import_offline(job.folder, job.threads if job.options else None)
+    import torch
+
     common: dict[str, Any] = {"data": job.data, "imgsz": job.imgsz, "batch": job.batch, "plots": False}
     common |= {"project": job.folder, "exist_ok": True}
     seconds, ends, epoch_ends = [], [], []
@@ -36,8 +42,6 @@ def main(job: Job) -> None:
         epoch_ends.clear()
         model = ultralytics.YOLO(f"{job.model}.yaml")
         model.add_callback("on_fit_epoch_end", lambda _: epoch_ends.append(time.time()))
-        if job.options:  # By default it leaves a core idle.
-            model.add_callback("on_train_epoch_start", lambda _: torch.set_num_threads(job.threads))
         model.train(epochs=job.epochs, pretrained=False, name="trial", **common, **job.options)
         ends.append(time.time())
         seconds.append(ends[-1] - began)

@@ -42,15 +42,15 @@ class _Row(msgspec.Struct, array_like=True):
 
 
 class DecodedSplit:
-    def __init__(self, dataset: Dataset, split: str, imgsz: int) -> None:
+    def __init__(self, dataset: Dataset, split: str, imgsz: int, enhancement: str = "none") -> None:
         samples = dataset.samples(split)
         self.shape = dataset.summary.splits[split].images, imgsz, imgsz, 3
         self.nbytes = int(np.prod(self.shape))
-        entry = CacheEntry(f"{dataset.summary.fingerprint}-{split}-{imgsz}.decoded{_LAYOUT}")
+        entry = CacheEntry(f"{dataset.summary.fingerprint}-{split}-{enhancement}-{imgsz}.decoded{_LAYOUT}")
         with entry.lock:
             self._lease = entry.lease()
             if not _is_sound(entry.path):
-                _write(entry.path, in_parallel(partial(_decoded, imgsz), samples), self.nbytes)
+                _write(entry.path, in_parallel(partial(_decoded, imgsz, enhancement), samples), self.nbytes)
             entry.path.touch()
             # The open file is ours even if someone clears the cache.
             self._file = entry.path.open("rb")
@@ -58,6 +58,7 @@ class DecodedSplit:
         rows = msgspec.msgpack.decode(self._file.read()[:-4], type=list[_Row])
         self.sizes = np.array([row.size for row in rows])
         """(images, 2): width and height without the padding."""
+        self.original_sizes = np.array([row.original_size for row in rows])
         self.annotations = [row.annotation() for row in rows]
         """In the original images' coordinates."""
 
@@ -67,8 +68,8 @@ class DecodedSplit:
         return np.memmap(self._file, np.uint8, "r", shape=self.shape)
 
 
-def _decoded(imgsz: int, sample: Sample) -> tuple[NDArray[np.uint8], _Row]:
-    pixels, size = letterbox(decode(sample.image, sample.name), imgsz, imgsz)
+def _decoded(imgsz: int, enhancement: str, sample: Sample) -> tuple[NDArray[np.uint8], _Row]:
+    pixels, size = letterbox(decode(sample.image, sample.name), imgsz, imgsz, enhancement)
     truth = sample.annotation
     labels = truth.boxes.tobytes(), truth.labels.tobytes(), truth.crowd.tobytes()
     return pixels, _Row(size, (truth.width, truth.height), *labels)

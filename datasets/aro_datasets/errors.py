@@ -1,7 +1,9 @@
 """Errors that the user can act on. The command line prints them without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Collection, Iterable
+from typing import Any
 
 
 class AroError(Exception):
@@ -35,3 +37,12 @@ def refuse_newer(found: int, supported: int, what: str) -> None:
         raise AroError(
             f"{what} has format version {found}, and this release reads up to {supported}. Upgrade aro-cluster."
         )
+
+
+def import_extra(module: str, extra: str, needed_by: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise AroError(
+            f"{needed_by} needs the {error.name} package. In a clone of aro-cluster, run: pip install '.[{extra}]'"
+        ) from error

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from aro_datasets.enhancement import enhance
 from aro_datasets.errors import AroError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
@@ -31,15 +32,26 @@ def decode(data: bytes, name: str) -> NDArray[np.uint8]:
     return cast(NDArray[np.uint8], pixels)
 
 
-def letterbox(pixels: NDArray[np.uint8], imgsz: int, multiple: int) -> tuple[NDArray[np.uint8], tuple[int, int]]:
-    """Scale the long side to `imgsz`, and pad right and bottom to a `multiple`. Also gives the unpadded size."""
-    height, width = pixels.shape[:2]
-    factor = imgsz / max(height, width)
-    width, height = max(1, round(width * factor)), max(1, round(height * factor))
-    scaled = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_LINEAR)
-    padding = 0, -height % multiple, 0, -width % multiple
-    padded = cv2.copyMakeBorder(scaled, *padding, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+def letterbox(
+    pixels: NDArray[np.uint8], imgsz: int, multiple: int, enhancement: str
+) -> tuple[NDArray[np.uint8], tuple[int, int]]:
+    """Scale the long side to `imgsz`, enhance, and pad right and bottom to a `multiple`. The size is unpadded."""
+    inner = enhance(scaled(pixels, imgsz), enhancement)
+    height, width = inner.shape[:2]
+    padded = cv2.copyMakeBorder(
+        inner, 0, -height % multiple, 0, -width % multiple, cv2.BORDER_CONSTANT, value=[GREY] * 3
+    )
     return cast(NDArray[np.uint8], padded), (width, height)
+
+
+def scaled(pixels: NDArray[np.uint8], long_side: int) -> NDArray[np.uint8]:
+    height, width = pixels.shape[:2]
+    factor = long_side / max(height, width)
+    size = max(1, round(width * factor)), max(1, round(height * factor))
+    return cast(
+        NDArray[np.uint8],
+        cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_LINEAR),
+    )
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -14,6 +14,7 @@ from aro_datasets.errors import AroError
 from aro_datasets.images import decode, in_parallel
 from aro_datasets.readers import list_dataset
 from aro_datasets.readers.listing import Entry
+from aro_datasets.text import as_unicode
 
 CARVED_SHARE = 0.2
 
@@ -47,7 +48,7 @@ class SourceDataset(Dataset):
             data = image.path.read_bytes()
             if hashlib.sha256(data).digest() != image.digest:
                 raise AroError(f"{image.path} changed while it was being read. Run the command again.")
-            yield Sample(image.path.name.encode(errors="replace").decode(), data, image.annotation)
+            yield Sample(as_unicode(image.path.name), data, image.annotation)
 
 
 def _measure(entry: Entry) -> tuple[bytes, int, int] | str:

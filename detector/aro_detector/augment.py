@@ -14,11 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aro_datasets.images import GREY
+from aro_detector.batch import Batch
+from aro_detector.copy_paste import DRAWS_PER_PASTE, PASTES, Paster, SmallObjects
 from aro_detector.data import ImageSource, Indices, Labels, block_images
+from aro_detector.geometry import affine, transformed_size
 from aro_detector.lanes import Lane
 
 TILES = 4
-DRAWS = 15
+DRAWS = 15 + PASTES * DRAWS_PER_PASTE
 """Uniform numbers that one sample uses."""
 
 _MIN_SIDE = 2.0
@@ -27,29 +30,20 @@ _CPU_PIXELS_PER_THREAD = 1 << 17
 _LUMA = (0.299, 0.587, 0.114)
 
 
-class Batch(NamedTuple):
-    """Boxes lie in one list for the whole batch. Its length is fixed, and `valid` marks the real ones."""
-
-    images: Tensor
-    boxes: Tensor
-    """(4, capacity): centre x, centre y, width, height."""
-    labels: Tensor
-    image_index: Tensor
-    valid: Tensor
-    seeds: Tensor
-    """A uniform number for each image, for the model's own randomness."""
-
-
 class Plan(NamedTuple):
     blocks: list[Indices]
     """The images that are on hand together. Each block lasts for as many steps as it has batches."""
     rows: Tensor
     """(steps, batch, TILES): places in the step's block."""
+    pastes: Tensor
+    """(steps, batch, PASTES, 2): the objects to paste, as `SmallObjects` draws them."""
     draws: Tensor
     """(steps, batch, DRAWS): uniform numbers."""
 
 
-def plan_epoch(rng: np.random.Generator, image_count: int, batch: int, block_size: int) -> Plan:
+def plan_epoch(
+    rng: np.random.Generator, image_count: int, batch: int, block_size: int, small: SmallObjects
+) -> Plan:
     """Each tile runs through every image of a block. The last step is filled up from the start.
 
     Mosaics stay within a block so that a streamed image is read once an epoch, and not once for each tile.
@@ -61,7 +55,10 @@ def plan_epoch(rng: np.random.Generator, image_count: int, batch: int, block_siz
         for _ in range(TILES)
     ]
     rows = torch.from_numpy(np.stack(tiles, -1)).view(-1, batch, TILES)
-    return Plan(blocks, rows, torch.from_numpy(rng.random((*rows.shape[:2], DRAWS), np.float32)))
+    pastes = torch.from_numpy(np.concatenate([small.draw(rng, block) for block in blocks])).unflatten(
+        0, (-1, batch)
+    )
+    return Plan(blocks, rows, pastes, torch.from_numpy(rng.random((*rows.shape[:2], DRAWS), np.float32)))
 
 
 class Augmenter:
@@ -71,6 +68,8 @@ class Augmenter:
         self.block_size = batch * min(max(1, block_images(imgsz) // batch), math.ceil(len(images) / batch))
         self._block = images.buffer(self.block_size)
         self._block_ids = torch.zeros(self.block_size, dtype=torch.int64, device=device)
+        self._small, self._image_count = SmallObjects(labels, imgsz), len(images)
+        self._paste = Paster(self._labels, self._block, self._block_ids)
         # On a CPU, a few images at a time stay in its cache.
         on_cpu = torch.get_num_threads() * max(1, _CPU_PIXELS_PER_THREAD // imgsz**2)
         self._images_at_once = on_cpu if device.type == "cpu" else batch
@@ -84,6 +83,9 @@ class Augmenter:
         self._to_grey = torch.tensor([_LUMA] * 3, device=device)
         self._quarter_turn = torch.tensor([[0, -1, 1], [1, 0, -1], [-1, 1, 0]], device=device) / math.sqrt(3)
 
+    def plan(self, rng: np.random.Generator) -> Plan:
+        return plan_epoch(rng, self._image_count, self._batch, self.block_size, self._small)
+
     def load_blocks(self, images: ImageSource, blocks: Sequence[Indices], lane: Lane) -> Iterator[int]:
         """Take up each block in turn, and yield the number of steps that it lasts."""
         on_device = torch.from_numpy(np.concatenate(blocks)).to(images.device).split(self.block_size)
@@ -91,31 +93,37 @@ class Augmenter:
             self._block_ids[: len(ids)] = ids
             yield len(ids) // self._batch
 
-    def __call__(self, rows: Tensor, draws: Tensor, hyper: Mapping[str, Tensor], progress: Tensor) -> Batch:
+    def __call__(
+        self, rows: Tensor, pastes: Tensor, draws: Tensor, hyper: Mapping[str, Tensor], progress: Tensor
+    ) -> Batch:
         picks = self._block_ids[rows]
         chances, spreads = draws[:, :3].T, 2 * draws[:, 3:14].T - 1
-        mosaic = (chances[0] < hyper["mosaic"]) & (progress < 1 - hyper["mosaic_off"])
+        composing = progress < 1 - hyper["mosaic_off"]
+        mosaic = (chances[0] < hyper["mosaic"]) & composing
         present = mosaic[:, None] | (self._tile_side == 0).all(1)
         sizes = self._labels.sizes[picks] * present[..., None]
         origins = sizes * self._tile_side
 
-        matrix = _affine(chances[1:], spreads[:4], hyper)
+        matrix = affine(chances[1:], spreads[:4], hyper)
         imgsz = self._imgsz
         centre = torch.where(mosaic[:, None], spreads[4:6].T * imgsz / 2, sizes[:, 0] / 2)
         centre = centre + spreads[6:8].T * hyper["translate"] * imgsz
 
-        per_image = rows, sizes, matrix.T, centre, self._colour_matrix(spreads[8:], hyper)
+        colours = self._colour_matrix(spreads[8:], hyper)
+        per_image = rows, sizes, matrix.T, centre, colours
         parts = zip(*(each.split(self._images_at_once) for each in per_image), strict=True)
-        pixels = torch.cat([self._paint(*part) for part in parts])
+        pixels = torch.cat([torch.stack(self._paint(*part).unbind(1), -1) for part in parts])
         images = pixels.view(-1, imgsz, imgsz, 3).permute(0, 3, 1, 2)
-        return Batch(images, *self._move_boxes(picks, present, origins, matrix, centre), draws[:, 14])
+        batch = Batch(images, *self._move_boxes(picks, present, origins, matrix, centre), draws[:, 14])
+        return self._paste(batch, pastes, draws[:, 15:], colours, hyper["copy_paste"] * composing, hyper)
 
     def _paint(self, rows: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor, colours: Tensor) -> Tensor:
-        """(images, pixels, 3) on 0..1."""
-        return (self._resample(rows, sizes, matrix.T, centre).flatten(2).mT @ colours.mT).clamp_(0, 1)
+        """(images, 3, pixels) on 0..1."""
+        pixels = self._resample(rows, sizes, matrix.T, centre).flatten(2)
+        return torch.baddbmm(colours.sum(2, keepdim=True) * GREY, colours, pixels).clamp_(0, 1)
 
     def _resample(self, rows: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor) -> Tensor:
-        """(batch, 3, imgsz, imgsz) on 0..255: each output pixel looks up its place on the plane."""
+        """(batch, 3, imgsz, imgsz), less GREY: each output pixel looks up its place on the plane."""
         imgsz = self._imgsz
         a, b, c, d = matrix[..., None, None]
         determinant = a * d - b * c
@@ -133,8 +141,8 @@ class Augmenter:
         x = (x * (2 / imgsz) - 1).masked_fill(outside, -2)
         grid = torch.stack([x, y * (2 / (TILES * imgsz)) - 1], -1)
         tiles = self._block.index_select(0, rows.flatten()).view(len(rows), TILES * imgsz, imgsz, 3)
-        # Sampling gives zero outside, so it is done relative to the grey.
-        return F.grid_sample(tiles.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False).add_(GREY)
+        # Sampling gives zero outside, which must stand for the grey.
+        return F.grid_sample(tiles.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False)
 
     def _colour_matrix(self, spreads: Tensor, hyper: Mapping[str, Tensor]) -> Tensor:
         hue, saturation, brightness = spreads[..., None, None]
@@ -158,30 +166,11 @@ class Augmenter:
         corners = labels.boxes[source].T
         x, y = (corners[:2] + corners[2:]) / 2 + (origins - centre[:, None]).flatten(0, 1)[tile].T
         width, height = corners[2:] - corners[:2]
-        a, b, c, d = matrix[:, image_index]
+        a, b, c, d = own = matrix[:, image_index]
         middle = torch.stack([a * x + b * y, c * x + d * y]) + self._imgsz / 2
-        # The bounds of the box's inscribed ellipse: those of its corners overgrow a rotated object.
-        size = torch.stack([torch.hypot(a * width, b * height), torch.hypot(c * width, d * height)])
+        size = transformed_size(own, width, height)
         low, high = (middle - size / 2).clamp(0, self._imgsz), (middle + size / 2).clamp(0, self._imgsz)
         seen = high - low
         sliver = ((seen < _MIN_SIDE) & (seen < 0.9 * size)).any(0)
         valid = filled & ~sliver & (seen[0] * seen[1] > _MIN_VISIBLE * size[0] * size[1])
         return torch.cat([(low + high) / 2, seen.clamp(min=1e-2)]), labels.classes[source], image_index, valid
-
-
-def _affine(chances: Tensor, spreads: Tensor, hyper: Mapping[str, Tensor]) -> Tensor:
-    """(4, batch): row by row, the matrix from the plane to the output. It rotates, shears, zooms and flips."""
-    zoom = 1 + spreads[0] * hyper["scale"]
-    angle = torch.deg2rad(spreads[1] * hyper["degrees"])
-    shear_x, shear_y = torch.deg2rad(spreads[2:] * hyper["shear"]).tan()
-    zoom_x = torch.where(chances[0] < hyper["fliplr"], -zoom, zoom)
-    zoom_y = torch.where(chances[1] < hyper["flipud"], -zoom, zoom)
-    cos, sin = angle.cos(), angle.sin()
-    return torch.stack(
-        [
-            zoom_x * (cos + shear_x * sin),
-            zoom_x * (shear_x * cos - sin),
-            zoom_y * (shear_y * cos + sin),
-            zoom_y * (cos - shear_y * sin),
-        ]
-    )

@@ -12,13 +12,13 @@ from aro_datasets.cache import cache_folder
 
 _BREAK_EVEN_PIXELS = 500_000 * 640**2
 """At size n: two minutes of compiling against an estimated 0.25 ms saved on each 640 px image."""
-_RELATIVE_COST = {"n": 1, "s": 2, "m": 3, "l": 4}
+_RELATIVE_COST = {"n": 1, "s": 2, "g": 2, "m": 3, "l": 4}
 _MAX_SHAPES = 4096
 
 
-def repays(device: torch.device, model: str, pixels: float) -> bool:
+def repays(device: torch.device, size: str, pixels: float) -> bool:
     """`pixels` is all that this device will train on. On a CPU, compiled code gains too little."""
-    long_enough = pixels * _RELATIVE_COST.get(model[-1], 1) >= _BREAK_EVEN_PIXELS
+    long_enough = pixels * _RELATIVE_COST[size] >= _BREAK_EVEN_PIXELS
     return long_enough and device.type == "cuda" and _triton_works(device)
 
 

@@ -1,10 +1,12 @@
 """A split's labels on the device, and its images there or on their way."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ from aro_datasets.dataset import Dataset
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.environment import gibibytes
 from aro_detector.anchors import fit_anchors
-from aro_detector.lanes import Lane
+from aro_detector.lanes import DEVICE_GATE, Lane
 from aro_detector.metrics import Scorer
 from aro_detector.runtime import free_memory
 
@@ -84,14 +86,9 @@ class ImageSource:
         return block
 
 
-def image_sources(splits: Sequence[DecodedSplit], device: torch.device) -> list[ImageSource]:
-    """Each split in turn is kept in memory if it still fits within ARO_IMAGE_MEMORY."""
-    left = gibibytes("ARO_IMAGE_MEMORY", int(_DEFAULT_MEMORY_SHARE * free_memory(device)))
-    sources = []
-    for split in splits:
-        sources.append(ImageSource(split, device, resident=split.nbytes <= left))
-        left -= split.nbytes * sources[-1].resident
-    return sources
+class Images(NamedTuple):
+    train: ImageSource
+    val: ImageSource
 
 
 @dataclass(frozen=True)
@@ -129,12 +126,30 @@ class Labels:
 class TrainingData:
     """What all trainings on one dataset at one size share. None of them changes it."""
 
-    def __init__(self, dataset: Dataset, imgsz: int, device: torch.device) -> None:
+    def __init__(self, dataset: Dataset, imgsz: int, device: torch.device, enhancement: str = "none") -> None:
         self.classes, self.imgsz = dataset.summary.classes, imgsz
-        train, val = (DecodedSplit(dataset, split, imgsz) for split in ("train", "val"))
-        self.train, self.val = image_sources([train, val], device)
-        self.labels = Labels.of(train)
-        self.scorer = Scorer(val.annotations, len(self.classes))
+        self._dataset, self._device = dataset, device
+        self._memory_left = gibibytes("ARO_IMAGE_MEMORY", int(_DEFAULT_MEMORY_SHARE * free_memory(device)))
+        self._images: dict[str, Images] = {}
+        self._loading = threading.Lock()
+        self.train, self.val = self.images(enhancement)
+        self.labels = Labels.of(self.train.decoded)
+        self.scorer = Scorer(self.val.decoded.annotations, len(self.classes))
+
+    def images(self, enhancement: str) -> Images:
+        """Each kind is made when a training first asks for it. All have the shapes of `train` and `val`."""
+        with self._loading:
+            if enhancement not in self._images:
+                self._images[enhancement] = Images(*(self._load(split, enhancement) for split in Images._fields))
+            return self._images[enhancement]
+
+    def _load(self, split: str, enhancement: str) -> ImageSource:
+        decoded = DecodedSplit(self._dataset, split, self.imgsz, enhancement)
+        resident = decoded.nbytes <= self._memory_left
+        with DEVICE_GATE.together():
+            source = ImageSource(decoded, self._device, resident)
+        self._memory_left -= decoded.nbytes * resident
+        return source
 
     @cached_property
     def anchors(self) -> Tensor:

@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aro_detector.augment import DRAWS, TILES, Augmenter, plan_epoch
+from aro_detector.architecture import Architecture
+from aro_detector.augment import DRAWS, TILES, Augmenter
 from aro_detector.compilation import compiled
-from aro_detector.data import TrainingData
+from aro_detector.copy_paste import PASTES
+from aro_detector.data import Images, TrainingData
 from aro_detector.hyperparameters import Value, hyperparameters_of
 from aro_detector.inference import SplitDetector
 from aro_detector.lanes import Lane
@@ -31,7 +33,7 @@ class Blueprint(NamedTuple):
 
     data: TrainingData
     runtime: Runtime
-    model: str
+    architecture: Architecture
     batch: int
     anchors: tuple[float, ...]
 
@@ -58,19 +60,22 @@ class Engine:
         self.blueprint, self._lane = blueprint, lane
         data, runtime, batch = blueprint.data, blueprint.runtime, blueprint.batch
         device = runtime.device
-        model = build_model(blueprint.model, len(data.classes))
+        model = build_model(blueprint.architecture, len(data.classes))
         model.anchors.copy_(torch.tensor(blueprint.anchors).view_as(model.anchors))
         self.model = model.to(device)
-        self._optimizer = FlatOptimizer(self.model, "adamw", runtime)
-        declared = hyperparameters_of(blueprint.model).values()
+        pretrained = self.model.backbone.parameters() if blueprint.architecture.backbone else ()
+        self._optimizer = FlatOptimizer(self.model, "adamw", runtime, pretrained)
+        declared = hyperparameters_of(blueprint.architecture).values()
         self._hyper = {
             each.name: torch.tensor(each.default, device=device)
             for each in declared
             if isinstance(each.default, float)
         }
         self._augment = Augmenter(data.labels, data.train, batch)
-        self._loss = DetectionLoss(self.model.anchors, data.imgsz)
+        class_counts = data.labels.classes.bincount(minlength=len(data.classes))
+        self._loss = DetectionLoss(self.model.anchors, data.imgsz, blueprint.architecture.parts, class_counts)
         self._rows = torch.zeros(batch, TILES, dtype=torch.int64, device=device)
+        self._pastes = torch.zeros(batch, PASTES, 2, dtype=torch.int64, device=device)
         self._draws = torch.zeros(batch, DRAWS, device=device)
         self._progress, self._loss_sum = (torch.zeros((), device=device) for _ in range(2))
         self._batch_loss = compiled(self.batch_loss) if runtime.compiled else self.batch_loss
@@ -79,7 +84,7 @@ class Engine:
 
     def batch_loss(self) -> Tensor:
         hyper = self._hyper
-        batch = self._augment(self._rows, self._draws, hyper, self._progress)
+        batch = self._augment(self._rows, self._pastes, self._draws, hyper, self._progress)
         drop_rate = hyper["dropblock"] * self._progress if "dropblock" in hyper else None
         with self.blueprint.runtime.autocast():
             main, auxiliary = self.model.training_outputs(batch.images, drop_rate, batch.seeds)
@@ -108,10 +113,11 @@ class Engine:
             self._detector = SplitDetector(self._averaged_model, self._hyper["nms_iou"], val, self._lane)
         self._steps[rule] = self._lane.captured(self.step)
 
-    def load(self, state: State, values: Mapping[str, Value]) -> None:
+    def load(self, state: State, values: Mapping[str, Value], images: Images) -> None:
         """Become a trial. Nothing of the last one is left."""
         self._optimizer.use_rule(str(values["optimizer"]))
         self._optimizer.load(state)
+        self._images = images
         for name, tensor in self._hyper.items():
             tensor.fill_(float(values[name]))
 
@@ -119,25 +125,26 @@ class Engine:
         assert self._detector is not None
         loss = self.train(settings, number, cancelled)
         state = {name: tensor.clone() for name, tensor in self._optimizer.state.items()}
-        found = self._detector(self.blueprint.data.val)
+        found = self._detector(self._images.val)
         return Epoch(torch.where(state["weights"].isfinite().all(), loss, torch.nan).item(), found, state)
 
     def train(
         self, settings: TrainSettings, number: int, cancelled: threading.Event, blocks: int | None = None
     ) -> Tensor:
         """The mean loss of an epoch, or of its first `blocks`. Its randomness is (seed, number) alone."""
-        images, device = self.blueprint.data.train, self.blueprint.runtime.device
-        rng = np.random.default_rng([settings.seed, number])
-        plan = plan_epoch(rng, len(images), self.blueprint.batch, self._augment.block_size)
+        plan = self._augment.plan(np.random.default_rng([settings.seed, number]))
         progress = (number + (torch.arange(len(plan.rows)) + 0.5) / len(plan.rows)) / settings.epochs
-        inputs = zip(plan.rows.to(device), plan.draws.to(device), progress.to(device), strict=True)
+        device = self.blueprint.runtime.device
+        inputs = zip(*(each.to(device) for each in (plan.rows, plan.pastes, plan.draws, progress)), strict=True)
         step, taken = self._steps[settings.hyperparameters["optimizer"]], 0
         self._loss_sum.zero_()
-        for steps in self._augment.load_blocks(images, plan.blocks[:blocks], self._lane):
+        for steps in self._augment.load_blocks(self._images.train, plan.blocks[:blocks], self._lane):
             for _ in range(steps):
                 if cancelled.is_set():
                     raise CancelledError
-                for target, source in zip((self._rows, self._draws, self._progress), next(inputs), strict=True):
+                for target, source in zip(
+                    (self._rows, self._pastes, self._draws, self._progress), next(inputs), strict=True
+                ):
                     target.copy_(source)
                 step()
             taken += steps

@@ -1,35 +1,105 @@
 """Scoring a weights file on a dataset."""
 
+import itertools
+import statistics
+import timeit
+from functools import partial
+from typing import Any
+
+import msgspec
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch.utils.flop_counter import FlopCounterMode
 
 from aro_datasets.dataset import Dataset
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.errors import AroError
+from aro_datasets.images import decode
 from aro_detector.data import ImageSource
 from aro_detector.inference import SplitDetector, in_original_pixels
 from aro_detector.lanes import Lane
-from aro_detector.metrics import Scorer
-from aro_detector.runtime import start_runtime
+from aro_detector.metrics import Curves, Scorer, Scores
+from aro_detector.prediction import Predictor
+from aro_detector.runtime import device_name
 from aro_detector.weights import Weights
 
+_TIMED_FRAMES = 8
 
-def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int | None = None) -> dict[str, float]:
-    """mAP50 and mAP50-95, at the size the weights were trained at unless another is given."""
-    classes = dataset.summary.classes
+
+class ClassScores(Scores, frozen=True):
+    name: str
+    boxes: int
+    curves: Curves
+
+
+class Evaluation(Scores, frozen=True):
+    split: str
+    confidence: float
+    classes: list[ClassScores]
+    """Those that have boxes in the split."""
+    confusion: dict[str, Any]
+    parameters: int
+    gflops: float
+    fps: float
+    imgsz: int
+    device: str
+
+
+def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int | None = None) -> Evaluation:
+    """At the size the weights were trained at, unless another is given."""
+    classes, predictor = dataset.summary.classes, Predictor(weights, imgsz)
     to_dataset_label = _label_map(weights.classes, classes)
-    decoded = DecodedSplit(dataset, split, imgsz or weights.imgsz)
+    decoded = DecodedSplit(dataset, split, predictor.imgsz, weights.enhance)
     if not dataset.summary.splits[split].boxes:
         raise AroError(f"The {split} split has no boxes to score against.")
-    detections = detect_split(weights, decoded)
+    detections = detect_split(predictor, decoded)
     detections[:, -1] = np.take(to_dataset_label, detections[:, -1].astype(int))
-    return Scorer(decoded.annotations, len(classes)).score(detections[detections[:, -1] >= 0])
+    scorer = Scorer(decoded.annotations, len(classes))
+    found = scorer.break_down(detections[detections[:, -1] >= 0])
+    return Evaluation(
+        **msgspec.structs.asdict(found.overall),
+        split=split,
+        confidence=found.confidence,
+        classes=[
+            ClassScores(
+                **msgspec.structs.asdict(scores),
+                name=classes[label],
+                boxes=int(scorer.box_counts[label]),
+                curves=curves,
+            )
+            for label, (scores, curves) in found.by_label.items()
+        ],
+        confusion={"classes": [*classes, "background"], "counts": found.confusion},
+        parameters=sum(each.numel() for each in predictor.model.parameters()),
+        gflops=_gflops(predictor),
+        fps=_frames_a_second(predictor, dataset, split),
+        imgsz=predictor.imgsz,
+        device=device_name(predictor.device),
+    )
 
 
-def detect_split(weights: Weights, split: DecodedSplit) -> NDArray[np.float64]:
-    device = start_runtime().device
-    images, model = ImageSource(split, device, resident=False), weights.for_inference(device)
-    return in_original_pixels(SplitDetector(lambda: model, weights.nms_iou, images, Lane())(images), split)
+def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float64]:
+    """As the validation in training does it."""
+    images = ImageSource(split, predictor.device, resident=False)
+    detector = SplitDetector(lambda: predictor.model, predictor.weights.nms_iou, images, Lane())
+    return in_original_pixels(detector(images), split.sizes, split.original_sizes)
+
+
+def _gflops(predictor: Predictor) -> float:
+    """Of convolutions and matrix products on one square image, counting a multiply-add as two."""
+    with FlopCounterMode(display=False) as counter:
+        predictor.model(torch.zeros(1, 3, predictor.imgsz, predictor.imgsz, device=predictor.device))
+    return counter.get_total_flops() / 1e9
+
+
+def _frames_a_second(predictor: Predictor, dataset: Dataset, split: str) -> float:
+    """One decoded frame at a time, from its scaling to its boxes. Each is timed when its shape is warm."""
+    seconds = []
+    for sample in itertools.islice(dataset.samples(split), _TIMED_FRAMES):
+        once = partial(predictor.predict, decode(sample.image, sample.name))
+        seconds.append(timeit.repeat(once, number=1, repeat=2)[-1])
+    return 1 / statistics.median(seconds)
 
 
 def _label_map(trained: list[str], present: list[str]) -> list[int]:

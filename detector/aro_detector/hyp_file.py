@@ -6,10 +6,9 @@ from typing import Any
 
 import msgspec
 
-from aro_detector.hyperparameters import hyperparameters_of
 from aro_detector.runtime import best_device, device_name
 from aro_detector.settings import TrainSettings
-from aro_detector.settings_file import convert, read_settings_file
+from aro_detector.settings_file import convert, read_settings_file, with_model_of_weights
 
 
 def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSettings:
@@ -21,18 +20,23 @@ def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSet
     document = read_settings_file(file)
     document.pop("source", None)
     measured_on = document.pop("device", None)
-    recorded = convert(TrainSettings, document, "hyperparameters")
-    if "model" in flags:
-        own = hyperparameters_of(flags["model"].lower())
-        document["hyperparameters"] = {
-            name: value for name, value in recorded.hyperparameters.items() if name in own
-        }
-    settings = convert(TrainSettings, document | dict(flags), "hyperparameters")
+    merged = with_model_of_weights(document | dict(flags))
+    if isinstance(values := document.get("hyperparameters"), dict):
+        # Flags may take away a part that the file's model has.
+        before, now = (_hyperparameter_names(each) for each in (with_model_of_weights(document), merged))
+        merged["hyperparameters"] = {name: value for name, value in values.items() if name not in before - now}
+    settings = convert(TrainSettings, merged, "hyperparameters")
     if measured_on is None:
         return settings
+    recorded = convert(TrainSettings, document, "hyperparameters")
     other_device = measured_on != device_name(best_device())
     if other_device or settings != recorded:
         settings = msgspec.structs.replace(settings, threads=flags.get("threads"), compile=flags.get("compile"))
     if "precision" not in flags and other_device and settings.precision != "fp32":
         settings = msgspec.structs.replace(settings, precision="auto")
     return settings
+
+
+def _hyperparameter_names(document: Mapping[str, Any]) -> set[str]:
+    settings = convert(TrainSettings, {**document, "hyperparameters": {}}, "hyperparameters")
+    return set(settings.hyperparameters)

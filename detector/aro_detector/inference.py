@@ -8,11 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from aro_datasets.decoded import DecodedSplit
 from aro_detector.data import ImageSource, block_images
 from aro_detector.lanes import Lane
 from aro_detector.models.detector import Detector
-from aro_detector.models.head import OBJECTNESS, decode_boxes, site_table
+from aro_detector.models.head import OBJECTNESS, class_scores, decode_boxes, site_table
 from aro_detector.nms import diou_nms
 
 MIN_SCORE = 0.001
@@ -23,21 +22,20 @@ _CPU_PIXELS_PER_PASS, _GPU_PIXELS_PER_PASS = 1 << 19, 1 << 23
 
 def best_candidates(outputs: Tensor, sites: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes (4, images, candidates), scores and labels of the likeliest (site, class) pairs, best first."""
-    chances = outputs[..., OBJECTNESS:].sigmoid()
-    # Objectness and class both estimate the IoU, so their geometric mean does too.
-    products = (chances[..., :1] * chances[..., 1:]).nan_to_num(0).flatten(1)
-    products, pairs = products.topk(min(_CANDIDATES, products.shape[1]), 1)
-    class_count = chances.shape[-1] - 1
+    scores = class_scores(outputs).nan_to_num(0)
+    class_count = scores.shape[-1]
+    scores, pairs = scores.flatten(1).topk(min(_CANDIDATES, scores[0].numel()), 1)
     site = pairs // class_count
     logits = outputs[..., :OBJECTNESS].movedim(-1, 0).gather(2, site.expand(OBJECTNESS, -1, -1))
-    return decode_boxes(logits.nan_to_num(0), sites.T[:, site]), products.sqrt(), pairs % class_count
+    return decode_boxes(logits.nan_to_num(0), sites.T[:, site]), scores, pairs % class_count
 
 
 @torch.no_grad()
-def detect(model: Detector, images: Tensor, nms_iou: Tensor | float) -> Tensor:
+def detect(model: Detector, images: Tensor, nms_iou: Tensor | float, confidence: float | None = None) -> Tensor:
     """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
 
     `images` is (images, height, width, 3) uint8. The model runs in fp16 on a GPU and in fp32 on a CPU.
+    A `confidence` spares the work on boxes below it, but makes shapes depend on the images.
     """
     count, height, width, _ = images.shape
     sites = site_table(model.anchors, height, width)
@@ -48,7 +46,11 @@ def detect(model: Detector, images: Tensor, nms_iou: Tensor | float) -> Tensor:
             outputs = model(part.permute(0, 3, 1, 2) / 255)
         parts.append(best_candidates(outputs, sites))
     boxes, scores, labels = (torch.cat(field, -2) for field in zip(*parts, strict=True))
-    kept, scores = diou_nms(boxes, scores, labels, nms_iou)
+    if confidence is not None:
+        count = max(1, int((scores >= confidence).sum(1).max()))
+        boxes, scores, labels = boxes[..., :count], scores[:, :count], labels[:, :count]
+        scores = scores * (scores >= confidence)
+    kept, scores = diou_nms(boxes, scores, labels, nms_iou, stop_early=confidence is not None)
     return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
 
 
@@ -74,13 +76,15 @@ class SplitDetector:
         return torch.cat([self._detect()[: len(block)].clone() for _, block in blocks]).cpu()
 
 
-def in_original_pixels(found: Tensor, split: DecodedSplit) -> NDArray[np.float64]:
+def in_original_pixels(
+    found: Tensor, sizes: NDArray[np.int64], original_sizes: NDArray[np.int64], confidence: float = MIN_SCORE
+) -> NDArray[np.float64]:
     """A row for each detection: image index, left, top, width, height, score, label."""
     places = found.numpy()
-    image, place = np.nonzero(places[..., 4] >= MIN_SCORE)
+    image, place = np.nonzero(places[..., 4] >= confidence)
     rows = places[image, place].astype(np.float64)
-    original = np.array([(annotation.width, annotation.height) for annotation in split.annotations])[image]
-    scale = original / split.sizes[image]
+    original = original_sizes[image]
+    scale = original / sizes[image]
     low = np.clip((rows[:, :2] - rows[:, 2:4] / 2) * scale, 0, original)
     high = np.clip((rows[:, :2] + rows[:, 2:4] / 2) * scale, 0, original)
     return np.column_stack([image, low, high - low, rows[:, 4:]])[(high > low).all(1)]

@@ -1,14 +1,14 @@
 """Label assignment and the loss of eq. 25. Shapes are fixed, and the cost follows the number of boxes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from aro_detector.augment import Batch
-from aro_detector.boxes import iou, siou_loss
+from aro_detector.batch import Batch
+from aro_detector.boxes import ciou_loss, iou, siou_loss
 from aro_detector.models.head import ANCHORS_PER_LEVEL, OBJECTNESS, STRIDES, decode_boxes, site_table
 
 _KEPT_PER_BOX = 10
@@ -29,9 +29,23 @@ def varifocal_loss(logits: Tensor, quality: Tensor) -> Tensor:
     return weight * F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
 
 
+def focal_loss(logits: Tensor, is_class: Tensor) -> Tensor:
+    """With gamma 2."""
+    target = is_class.expand_as(logits).to(logits.dtype)
+    return (target - logits.sigmoid()).square() * F.binary_cross_entropy_with_logits(
+        logits, target, reduction="none"
+    )
+
+
+def class_weights(counts: Tensor) -> Tensor:
+    """Inverse frequencies with a mean of 1 over the boxes. The default `class_gain` makes them the paper's."""
+    return counts.sum() / (counts.count_nonzero() * counts.clamp(min=1))
+
+
 class DetectionLoss:
-    def __init__(self, anchors: Tensor, imgsz: int) -> None:
+    def __init__(self, anchors: Tensor, imgsz: int, parts: Collection[str], class_counts: Tensor) -> None:
         device = anchors.device
+        self._parts, self._class_weights = parts, class_weights(class_counts).to(device)
         self._anchors = anchors
         self._sites = site_table(anchors, imgsz, imgsz).T.contiguous()
         cells = [imgsz // stride for stride in STRIDES]
@@ -82,10 +96,11 @@ class DetectionLoss:
         picked = outputs.index_select(0, rows.flatten()).T.contiguous().unflatten(1, rows.shape)
         box_logits, object_logits, class_logits = picked[:OBJECTNESS], picked[OBJECTNESS], picked[OBJECTNESS + 1 :]
 
-        box, overlap = siou_loss(decode_boxes(box_logits, sites), batch.boxes[..., None])
+        box_loss = siou_loss if "siou" in self._parts else ciou_loss
+        box, overlap = box_loss(decode_boxes(box_logits, sites), batch.boxes[..., None])
         quality = overlap.detach().clamp(min=1e-3)
         is_class = torch.arange(len(class_logits), device=rows.device)[:, None, None] == batch.labels[:, None]
-        classes = varifocal_loss(class_logits, quality * is_class).sum(0)
+        classes = self._class_loss(class_logits, is_class, quality, batch.labels).sum(0)
         # Eq. 23 is softplus(logit) - IoU * logit, and only positives have the second term.
         per_row = (
             hyper["box_gain"] * box
@@ -95,3 +110,10 @@ class DetectionLoss:
         total = (per_row * positive).sum() + hyper["object_gain"] * F.softplus(outputs[:, OBJECTNESS]).sum()
         # The floor keeps a batch of backgrounds from taking a huge step.
         return total / positive.sum().clamp(min=_KEPT_PER_BOX * len(batch.images) // 2)
+
+    def _class_loss(self, logits: Tensor, is_class: Tensor, quality: Tensor, labels: Tensor) -> Tensor:
+        if "focal" in self._parts:
+            return focal_loss(logits, is_class) * self._class_weights[labels, None]
+        if "varifocal" in self._parts:
+            return varifocal_loss(logits, quality * is_class)
+        return F.binary_cross_entropy_with_logits(logits, is_class.expand_as(logits).float(), reduction="none")

@@ -1,37 +1,117 @@
-"""COCO's mAP, computed by hotcoco."""
+"""COCO's mAP, and the curves around it. hotcoco does the matching."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import hotcoco
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from aro_datasets.dataset import Annotation
 
+Array = NDArray[np.float64]
+
+CONFIDENCES = np.arange(101) / 100
+
+
+class Scores(msgspec.Struct, frozen=True):
+    """Precision, recall and F1 are at IoU 0.5, and at the confidence where the classes' mean F1 is highest."""
+
+    map50: float
+    map50_95: float
+    precision: float
+    recall: float
+    f1: float
+
+
+class Curves(msgspec.Struct, frozen=True):
+    """Each has 101 values, at 0, 0.01, ..., 1."""
+
+    precision_by_recall: list[float]
+    precision_by_confidence: list[float]
+    recall_by_confidence: list[float]
+    f1_by_confidence: list[float]
+
+
+class Breakdown(NamedTuple):
+    confidence: float
+    overall: Scores
+    by_label: dict[int, tuple[Scores, Curves]]
+    """Only the classes that have boxes."""
+    confusion: list[list[int]]
+    """A row for each true class and a column for each predicted one. The last of each is the background."""
+
 
 class Scorer:
-    """Holds a split's ground truth, which is indexed once for any number of evaluations."""
+    """Holds a split's ground truth, which is indexed once for any number of evaluations.
+
+    Detections are rows of image index, left, top, width, height, score, label.
+    """
 
     def __init__(self, annotations: Sequence[Annotation], class_count: int) -> None:
         corners = np.concatenate([annotation.boxes for annotation in annotations]).astype(np.float64)
+        labels = np.concatenate([annotation.labels for annotation in annotations]).astype(np.int64)
+        crowd = np.concatenate([annotation.crowd for annotation in annotations])
+        self.box_counts = np.bincount(labels[~crowd], minlength=class_count)
         self._truth = hotcoco.COCO.from_arrays(
             images=[
                 {"id": index, "width": each.width, "height": each.height} for index, each in enumerate(annotations)
             ],
             categories=[{"id": label, "name": str(label)} for label in range(class_count)],
             image_ids=np.repeat(np.arange(len(annotations)), [len(each.labels) for each in annotations]),
-            category_ids=np.concatenate([annotation.labels for annotation in annotations]).astype(np.int64),
+            category_ids=labels,
             boxes=np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2]]),
-            iscrowd=np.concatenate([annotation.crowd for annotation in annotations]),
+            iscrowd=crowd,
         )
 
-    def score(self, detections: NDArray[np.float64]) -> dict[str, float]:
-        """`detections` has rows of image index, left, top, width, height, score, label."""
+    def score(self, detections: Array) -> dict[str, float]:
+        precision = self._evaluate(detections)[1]
+        return {"map50": float(precision[0].mean()), "map50_95": float(precision.mean())}
+
+    def break_down(self, detections: Array) -> Breakdown:
+        evaluation, by_recall = self._evaluate(detections)
+        labels = np.flatnonzero(self.box_counts)
+        hits, found = _counts_by_confidence(evaluation, labels.tolist())
+        truth = self.box_counts[labels, None]
+        rates = np.stack([hits / np.maximum(found, 1), hits / truth, 2 * hits / (found + truth)])
+        mean_f1 = rates[2].mean(0)
+        # Of equally good confidences, the middle one is the safest to use.
+        ties = np.flatnonzero(mean_f1 == mean_f1.max())
+        best = ties[len(ties) // 2]
+
+        def scores(which: int | slice) -> Scores:
+            own = by_recall[..., which]
+            return Scores(*(float(each.mean()) for each in (own[0], own, *rates[:, which, best])))
+
+        by_label = {
+            label: (scores(index), Curves(by_recall[0, :, index].tolist(), *rates[:, index].tolist()))
+            for index, label in enumerate(labels.tolist())
+        }
+        confusion = evaluation.confusion_matrix(0.5, len(detections) or None, CONFIDENCES[best])["matrix"]
+        return Breakdown(float(CONFIDENCES[best]), scores(slice(None)), by_label, confusion.tolist())
+
+    def _evaluate(self, detections: Array) -> tuple[hotcoco.COCOeval, Array]:
+        """Also gives the precision by IoU threshold, recall and class, for the classes that have boxes."""
         evaluation = hotcoco.COCOeval(self._truth, self._truth.load_res(detections), "bbox")
         evaluation.evaluate()
         evaluation.accumulate()
         assert evaluation.eval is not None
-        # Axes: IoU threshold, recall, class, size range, detection limit. A class without boxes is all -1.
-        precision = np.asarray(evaluation.eval["precision"])[..., 0, -1]
-        precision = precision[..., precision[0, 0] >= 0]
-        return {"map50": float(precision[0].mean()), "map50_95": float(precision.mean())}
+        # The last two axes are the size range and the detection limit.
+        return evaluation, np.asarray(evaluation.eval["precision"])[..., 0, -1][..., self.box_counts > 0]
+
+
+def _counts_by_confidence(evaluation: hotcoco.COCOeval, labels: list[int]) -> Any:
+    """(2, labels, CONFIDENCES): the right detections at IoU 0.5, and all of them but those on a crowd."""
+    all_sizes = evaluation.params.area_rng[0]
+    matches: dict[int, list[tuple[float, bool]]] = defaultdict(list)
+    for each in evaluation.eval_imgs:
+        if each and each["aRng"] == list(all_sizes):
+            rows = zip(each["dtScores"], each["dtMatched"][0], each["dtIgnore"][0], strict=True)
+            matches[each["category_id"]] += [(score, right) for score, right, ignored in rows if not ignored]
+    counts = []
+    for label in labels:
+        score, right = np.array(sorted(matches[label])).reshape(-1, 2).T
+        counts.append([len(each) - np.searchsorted(each, CONFIDENCES) for each in (score[right > 0], score)])
+    return np.moveaxis(np.array(counts), 1, 0)

@@ -1,4 +1,4 @@
-"""Non-maximum suppression on many images at once, in a fixed number of operations."""
+"""Non-maximum suppression on many images at once, in a fixed number of operations unless it may stop early."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,9 @@ from torch import Tensor
 MAX_DETECTIONS = 300
 
 
-def diou_nms(boxes: Tensor, scores: Tensor, labels: Tensor, threshold: Tensor | float) -> tuple[Tensor, Tensor]:
+def diou_nms(
+    boxes: Tensor, scores: Tensor, labels: Tensor, threshold: Tensor | float, stop_early: bool = False
+) -> tuple[Tensor, Tensor]:
     """Greedy DIoU-NMS within each class. `boxes` is (4, images, candidates): centres and sizes.
 
     Returns the survivors' indices and scores, (images, at most MAX_DETECTIONS). Unused places score zero.
@@ -23,6 +25,8 @@ def diou_nms(boxes: Tensor, scores: Tensor, labels: Tensor, threshold: Tensor | 
         score, best = remaining.max(1, keepdim=True)
         survivors.append(best)
         survivor_scores.append(score)
+        if stop_early and not score.any():
+            break
         winner = table.gather(2, best.expand(len(table), -1, -1))
         torch.sub(centre, winner[:2], out=offset).abs_()
         torch.sub(half, winner[2:4], out=apart).abs_().clamp_(min=offset)

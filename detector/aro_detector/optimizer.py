@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -32,7 +32,8 @@ class FlatOptimizer:
     The order is: hidden matrices by shape, other convolution weights, biases and gains, norm statistics.
     """
 
-    def __init__(self, model: nn.Module, rule: str, runtime: Runtime) -> None:
+    def __init__(self, model: nn.Module, rule: str, runtime: Runtime, pretrained: Iterable[Tensor] = ()) -> None:
+        """The `pretrained` parameters learn at `backbone_lr` times the rate."""
         self._matmul_dtype = torch.bfloat16 if runtime.precision == "bf16" else torch.float32
         self._scales_loss = runtime.precision == "fp16"
         convs = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
@@ -51,6 +52,10 @@ class FlatOptimizer:
         self._gradient = torch.zeros(_size(self._parameters), device=runtime.device)
         self._gradient_views = _views(self._gradient, self._parameters)
         self._decayed = slice(0, _size(list(decayed)))
+        self._pretrained = None
+        if slower := set(pretrained):
+            marks = [torch.full([each.numel()], float(each in slower)) for each in self._parameters]
+            self._pretrained = torch.cat(marks).to(runtime.device)
         self._hidden = _group_by_shape(hidden)
         self._variance = torch.zeros_like(self._gradient)
         self.state: State = {
@@ -87,7 +92,7 @@ class FlatOptimizer:
     def step(self, loss: Tensor, lr: Tensor, hyper: Mapping[str, Tensor]) -> None:
         """A step whose gradient overflowed is skipped by arithmetic, since a branch would wait for the device."""
         state = self.state
-        gradients = torch.autograd.grad(loss * state["loss_scale"], self._parameters)
+        gradients = torch.autograd.grad(loss * state["loss_scale"], self._parameters, materialize_grads=True)
         with torch.no_grad():
             torch._foreach_copy_(self._gradient_views, gradients)
             gradient = self._gradient.div_(state["loss_scale"])
@@ -99,7 +104,9 @@ class FlatOptimizer:
             state["updates"].add_(sound)
             update = self._update(gradient, hyper["momentum"], sound)
             weights = state["weights"]
-            weights[self._decayed].mul_(1 - lr * sound * hyper["weight_decay"])
+            update[self._decayed].addcmul_(weights[self._decayed], hyper["weight_decay"])
+            if self._pretrained is not None:
+                update.addcmul_(update * self._pretrained, hyper["backbone_lr"] - 1)
             weights[: len(update)].addcmul_(update, -lr * sound)
             state["average"].lerp_(weights, 1 / (hyper["ema"] * state["updates"]).clamp(min=1))
 

@@ -63,7 +63,9 @@ def start_runtime(threads: int | None = None, options: TrainOptions | None = Non
     precision = _fastest_precision(device) if options.precision == "auto" else options.precision
     compiled = options.compile
     if compiled is None:
-        compiled = compilation.repays(device, options.model, images * options.epochs * options.imgsz**2)
+        compiled = compilation.repays(
+            device, options.architecture.size, images * options.epochs * options.imgsz**2
+        )
     return Runtime(device, threads, precision, compiled)
 
 

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from aro_datasets.errors import AroError, refuse_unknown
+from aro_datasets.errors import AroError
+from aro_detector.architecture import Architecture
 from aro_detector.hyperparameters import effective_values
 
-MODEL_NAMES = tuple(f"{family}-{size}" for family in ("wbi-yolosf", "yolov5") for size in "nsml")
 MAX_STRIDE = 32
+DEFAULT_CONFIDENCE = 0.25
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
@@ -33,7 +34,13 @@ class Fitness(msgspec.Struct, frozen=True):
 class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     """What a search and a single training have in common. Each described field is also a flag."""
 
-    model: Annotated[str, Meta(description="wbi-yolosf-{n,s,m,l} or yolov5-{n,s,m,l}.")] = "wbi-yolosf-n"
+    model: Annotated[
+        str, Meta(description="wbi-yolosf-{n,s,m,l}, yolov5-{n,s,m,l}, msff-lite-{s,g} or yolov5-lite-{s,g}.")
+    ] = "wbi-yolosf-n"
+    without: Annotated[tuple[str, ...], Meta(description="Switch off this part of the model. Repeatable.")] = ()
+    backbone: Annotated[str | None, Meta(description="timm/NAME: put this pretrained network under the neck.")] = (
+        None
+    )
     epochs: Annotated[int, Meta(ge=1, le=100_000, description="Epochs in a training.")] = 50
     imgsz: Annotated[int, Meta(ge=64, le=4096, description="Image size in pixels, a multiple of 32.")] = 640
     seed: Annotated[int, Meta(ge=0, lt=2**32, description="Seed of all randomness.")] = 0
@@ -45,10 +52,14 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     fitness: Fitness = Fitness()
 
     def __post_init__(self) -> None:
-        refuse_unknown([self.model], MODEL_NAMES, "model")
+        msgspec.structs.force_setattr(self, "without", self.architecture.without)
         if self.imgsz % MAX_STRIDE:
             nearest = round(self.imgsz / MAX_STRIDE) * MAX_STRIDE
             raise AroError(f"imgsz must be a multiple of {MAX_STRIDE}. The nearest to {self.imgsz} is {nearest}.")
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.model, self.without, self.backbone)
 
     def train_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in TrainOptions.__struct_fields__}
@@ -62,4 +73,6 @@ class TrainSettings(TrainOptions, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        msgspec.structs.force_setattr(self, "hyperparameters", effective_values(self.model, self.hyperparameters))
+        msgspec.structs.force_setattr(
+            self, "hyperparameters", effective_values(self.architecture, self.hyperparameters)
+        )

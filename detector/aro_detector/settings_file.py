@@ -25,6 +25,15 @@ def read_settings_file(file: Path | None) -> dict[str, Any]:
     return {key: value for key, value in document.items() if value is not None}
 
 
+def with_model_of_weights(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that name a weights file and no model get the file's."""
+    if not isinstance(document.get("weights"), str) or "model" in document:
+        return dict(document)
+    from aro_detector.starting_weights import architecture_in  # It needs torch.
+
+    return architecture_in(document["weights"]) | dict(document)
+
+
 def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Options:
     """`section` is the field of `kind` that holds the hyperparameters. Only `batch` may stand outside it."""
     document = dict(given)
@@ -41,6 +50,8 @@ def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Opti
     for name in ("model", "precision"):
         if isinstance(document.get(name), str):
             document[name] = document[name].lower()
+    if isinstance(document.get("without"), str):
+        document["without"] = document["without"].replace(",", " ").split()
     try:
         return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -35,17 +35,17 @@ class Trainer:
     ) -> None:
         self._data, self.settings = data, settings
         values = settings.hyperparameters
-        self._model = build_model(settings.model, len(data.classes), settings.seed)
+        self._model = build_model(settings.architecture, len(data.classes), settings.seed)
         """On the host. It gives the first state, and names the parts of later ones."""
         self._model.anchors.copy_(data.anchors)
         if start:
-            start.refuse_other_model(settings.model)
+            start.refuse_other(settings.architecture)
             start.start(self._model, data.classes)
         on_host = dataclasses.replace(runtime, device=torch.device("cpu"))
         self._state: State = FlatOptimizer(self._model, values["optimizer"], on_host).state
         self._model_buffer = self._state["weights"]
         anchors = tuple(self._model.anchors.flatten().tolist())
-        self.blueprint = Blueprint(data, runtime, settings.model, values["batch"], anchors)
+        self.blueprint = Blueprint(data, runtime, settings.architecture, values["batch"], anchors)
         self.curve: list[dict[str, float]] = []
         """The loss and the averaged weights' validation scores after each epoch so far."""
 
@@ -53,8 +53,9 @@ class Trainer:
     def engine(self) -> Iterator[tuple[Engine, Lane]]:
         """A warm engine that holds this training's state."""
         values = self.settings.hyperparameters
+        images = self._data.images(values["enhance"])
         with WORKSHOP.lend(self.blueprint, values["optimizer"]) as (engine, lane):
-            lane.submit(partial(engine.load, self._state, values)).result()
+            lane.submit(partial(engine.load, self._state, values, images)).result()
             yield engine, lane
 
     def epochs(self) -> Generator[dict[str, float], None, None]:
@@ -80,7 +81,8 @@ class Trainer:
                     if number < last:
                         ahead = begin(number)
                     self._state = epoch.state
-                    detections = in_original_pixels(epoch.found, self._data.val.decoded)
+                    val = self._data.val.decoded
+                    detections = in_original_pixels(epoch.found, val.sizes, val.original_sizes)
                     self.curve.append({"loss": epoch.loss, **self._data.scorer.score(detections)})
                     yield self.curve[-1]
             finally:
@@ -93,9 +95,14 @@ class Trainer:
         with DEVICE_GATE.together():
             self._model_buffer.copy_(self._state["average"])
         tensors = {name: tensor.clone() for name, tensor in self._model.state_dict().items()}
-        settings = self.settings
+        settings, values = self.settings, self.settings.hyperparameters
         return Weights(
-            settings.model, self._data.classes, settings.imgsz, settings.hyperparameters["nms_iou"], tensors
+            settings.architecture,
+            self._data.classes,
+            settings.imgsz,
+            values["nms_iou"],
+            tensors,
+            values["enhance"],
         )
 
     def checkpoint(self) -> bytes:

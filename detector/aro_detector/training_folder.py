@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ from filelock import FileLock, Timeout
 from aro_datasets.dataset import Dataset
 from aro_datasets.errors import AroError, listed
 from aro_datasets.parquet import parquet_bytes
-from aro_datasets.store import FolderStore, read_location
+from aro_datasets.store import FolderStore
 from aro_datasets.text import read_yaml, to_yaml
 from aro_detector.data import TrainingData
 from aro_detector.pacing import CheckpointPacer, Write
 from aro_detector.runtime import start_runtime
 from aro_detector.settings import TrainSettings
 from aro_detector.settings_file import differences
+from aro_detector.starting_weights import starting_weights
 from aro_detector.trainer import Trainer
 from aro_detector.weights import Weights
 
@@ -33,14 +34,17 @@ class TrainingFolder:
         self.runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images)
         self._fitness = settings.fitness
         start = start_digest = None
-        if settings.weights:
-            data = read_location(settings.weights)
-            start, start_digest = Weights.from_bytes(data, settings.weights), hashlib.sha256(data).hexdigest()
+        if data := starting_weights(settings):
+            start = Weights.from_bytes(data, str(settings.weights))
+            start_digest = hashlib.sha256(data).hexdigest() if settings.weights else None
         source = {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": start_digest}
         self._description = msgspec.to_builtins(settings) | {"source": source}
         self._refuse_other_training()
         self._trainer = Trainer(
-            TrainingData(dataset, settings.imgsz, self.runtime.device), settings, self.runtime, start
+            TrainingData(dataset, settings.imgsz, self.runtime.device, settings.hyperparameters["enhance"]),
+            settings,
+            self.runtime,
+            start,
         )
         if checkpoint := self.store.read_optional(_CHECKPOINT):
             self._trainer.restore(checkpoint, self.store.locate(_CHECKPOINT))
@@ -94,6 +98,10 @@ class TrainingFolder:
             before = read_yaml(self.store.root / _SETTINGS)
             if not results and "weights_sha256" in str(before.get("source")):
                 return  # An earlier attempt of ours, which left nothing to lose.
+            with suppress(
+                AroError, msgspec.ValidationError
+            ):  # Settings that are newer than the file take their defaults.
+                before |= msgspec.to_builtins(msgspec.convert(before, TrainSettings))
             same = dict.fromkeys(["threads", "compile", "weights"])
             found = list(differences(before | same, self._description | same))
         else:

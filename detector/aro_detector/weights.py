@@ -5,19 +5,21 @@ import zipfile
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor
 
 from aro_datasets.errors import AroError, refuse_newer
+from aro_detector.architecture import Architecture
 from aro_detector.models import build_model
 from aro_detector.models.detector import Detector
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"weights": 2, "checkpoint": 1}
 
 
 def pack(kind: str, content: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
-    torch.save({f"aro_{kind}": FORMAT_VERSION, **content}, buffer)
+    torch.save({f"aro_{kind}": FORMAT_VERSIONS[kind], **content}, buffer)
     return buffer.getvalue()
 
 
@@ -30,34 +32,45 @@ def unpack(kind: str, data: bytes, name: str) -> dict[str, Any]:
         version = content.pop(f"aro_{kind}")
     except Exception as error:  # Foreign and damaged files fail in a dozen ways.
         raise AroError(f"{name} is damaged, or is not a {kind} file written by aro.") from error
-    refuse_newer(version, FORMAT_VERSION, name)
+    refuse_newer(version, FORMAT_VERSIONS[kind], name)
     return content
 
 
 @dataclass(frozen=True)
 class Weights:
-    model: str
+    architecture: Architecture
     classes: list[str]
+    """Empty in a file that holds only a pretrained backbone."""
     imgsz: int
     nms_iou: float
     tensors: dict[str, Tensor]
     """Unfused and with the auxiliary branch, so that training can go on from them."""
+    enhance: str = "none"
 
     def to_bytes(self) -> bytes:
-        return pack("weights", vars(self))
+        content = vars(self).copy()
+        return pack("weights", msgspec.structs.asdict(content.pop("architecture")) | content)
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Weights":
-        return cls(**unpack("weights", data, name))
+        content = unpack("weights", data, name)
+        named = {key: content.pop(key) for key in Architecture.__struct_fields__ if key in content}
+        return cls(Architecture(**named), **content)
+
+    def model(self) -> Detector:
+        if not self.classes:
+            raise AroError("The weights hold only a pretrained backbone. Train a detector with `aro train`.")
+        model = build_model(self.architecture, len(self.classes))
+        model.load_state_dict(self.tensors)
+        return model
 
     def for_inference(self, device: torch.device) -> Detector:
-        model = build_model(self.model, len(self.classes))
-        model.load_state_dict(self.tensors)
-        return model.to(device).fused()
+        return self.model().to(device).fused()
 
-    def refuse_other_model(self, model: str) -> None:
-        if model != self.model:
-            raise AroError(f"The weights are of {self.model}, not {model}. Pass --model {self.model}.")
+    def refuse_other(self, architecture: Architecture) -> None:
+        own = self.architecture
+        if own != architecture if self.classes else own.backbone != architecture.backbone:
+            raise AroError(f"The weights are of another model than `{architecture.flags}`. Pass {own.flags}.")
 
     def start(self, model: Detector, classes: list[str]) -> None:
         """Load into `model`. With other classes, it keeps its own output layers and anchors."""

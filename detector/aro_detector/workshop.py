@@ -45,7 +45,9 @@ class Workshop:
             yield bench.engine, bench.lane
         except torch.OutOfMemoryError as error:
             self.clear(bench)
-            raise MemoryError(str(error)) from None
+            raise MemoryError(
+                f"Use a smaller --batch, --imgsz or model, or lower ARO_IMAGE_MEMORY. {error}"
+            ) from None
         finally:
             with self._lock:
                 self._idle.append(bench)

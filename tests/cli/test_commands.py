@@ -3,14 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from aro_cluster.cli import main
-from support import write_files
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+from support import invoke, write_files
 
 
 def test_help_imports_nothing_heavy():
@@ -56,6 +50,17 @@ def test_inspect_lists_errors_and_keeps_names_as_text(tmp_path):
         ("search --data {data} --out {tmp}/run --weights {tmp}/absent.pt", "does not exist"),
         ("train --data {data} --out {tmp}/out --hyp {data}/data.yaml", "Unknown setting 'train'"),
         ("eval {data}/data.yaml --data {data}", "not a weights file"),
+        ("train --data {data} --out {tmp}/out --model yolov5-n --without simam", "Unknown yolov5-n part 'simam'"),
+        ("train --data {data} --out {tmp}/out --backbone hf-hub:someone/model", "must be timm/NAME"),
+        (
+            "train --data {data} --out {tmp}/out --backbone timm/resnett18.a1_in1k",
+            "Did you mean timm/resnet18.a1_in1k",
+        ),
+        ("enhance {data}/train --out {data}", "could be overwritten"),
+        ("enhance {data}/train/images --out {data}/train/labels", "other files"),
+        ("predict x.pt {data}/data.yaml --out {tmp}/out", "Found nothing to read"),
+        ("predict x.pt {data} --out {tmp}/out --conf nan", "--conf must be"),
+        ("convert {tmp}/best.pt -o {tmp}/best.pt", "must end in .onnx"),
         ("demo --out {data}", "other files"),
     ],
 )

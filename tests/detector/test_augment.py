@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -11,15 +13,17 @@ from aro_detector.data import ImageSource, Labels
 from aro_detector.lanes import Lane
 from support import write_files
 
-NAMES = "mosaic mosaic_off scale translate degrees shear fliplr flipud hue saturation brightness"
+NAMES = "mosaic mosaic_off scale translate degrees shear fliplr flipud hue saturation brightness copy_paste"
 
 
 def augment(split, seed=0, batch=8, progress=0.5, **values):
     hyper = {name: torch.tensor(float(values.get(name, 0))) for name in NAMES.split()}
     augmenter = Augmenter(Labels.of(split), images := ImageSource(split, torch.device("cpu"), True), batch)
-    plan = plan_epoch(np.random.default_rng(seed), len(images), batch, augmenter.block_size)
+    plan = augmenter.plan(np.random.default_rng(seed))
     next(augmenter.load_blocks(images, plan.blocks, Lane()))
-    return augmenter(plan.rows[0], plan.draws[0], hyper, torch.tensor(progress)), plan.blocks[0][plan.rows[0]]
+    return augmenter(plan.rows[0], plan.pastes[0], plan.draws[0], hyper, torch.tensor(progress)), plan.blocks[0][
+        plan.rows[0]
+    ]
 
 
 def split_of(root, images):
@@ -72,8 +76,12 @@ def test_boxes_stay_on_their_objects(ellipses, seed):
                 if min(x, y) > 0 and max(x + width, y + height) < 128:
                     assert np.abs(boxes - [x + width / 2, y + height / 2, width, height]).max(1).min() < 2
                     checked += 1
-            for x, y, _, _ in boxes:
-                assert painted[int(y), int(x)]
+            for x, y, width, height in boxes:
+                clipped = min(x - width / 2, y - height / 2, 128 - x - width / 2, 128 - y - height / 2) < 0.01
+                rows, columns = (
+                    slice(int(at - size / 2), int(at + size / 2) + 1) for at, size in ((y, height), (x, width))
+                )
+                assert painted[rows, columns].any() if clipped else painted[int(y), int(x)]
     assert checked
 
 
@@ -93,6 +101,46 @@ def test_hue_turns_colours_and_leaves_grey_alone(ellipses):
     assert (turned - plain).abs().max() > 0.5
 
 
+@pytest.fixture(scope="module")
+def specks(tmp_path_factory):
+    """A small red ellipse, a large green square, and a background."""
+    small, large, empty = np.zeros((3, 128, 128, 3), np.uint8)
+    cv2.ellipse(small, (30, 90), (4, 3), 0, 0, 360, (255, 0, 0), -1)
+    large[14:114, 14:114, 1] = 255
+    rows = [f"0 {30.5 / 128} {90.5 / 128} {9 / 128} {7 / 128}", f"1 0.5 0.5 {100 / 128} {100 / 128}", ""]
+    return split_of(tmp_path_factory.mktemp("specks"), zip([small, large, empty], rows, strict=True))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pasted_objects_are_labelled_where_they_land(specks, seed):
+    values = {"mosaic": 0.3, "degrees": 60, "fliplr": 0.5}
+    (plain, picks), (batch, _) = (augment(specks, seed, 32, copy_paste=each, **values) for each in (0, 1))
+    pasted = batch.valid & ~plain.valid
+    assert (batch.labels[pasted] == 0).all()
+    assert set(picks[batch.image_index[pasted], 0]) == {0, 1, 2}
+    assert (batch.boxes[2, pasted] < batch.boxes[3, pasted]).any()  # Some have turned upright.
+    changed = (batch.images != plain.images).any(1)
+    for index, (x, y, width, height) in zip(
+        batch.image_index[pasted], batch.boxes.T[pasted].tolist(), strict=True
+    ):
+        around = index, slice(round(y - 8), round(y + 8)), slice(round(x - 8), round(x + 8))
+        red = (batch.images[:, 0][around] > 0.5) & changed[around]
+        left, top, across, down = cv2.boundingRect(red.byte().numpy())
+        np.testing.assert_allclose(
+            [left + across / 2, top + down / 2, across, down], [8, 8, width, height], atol=2.5
+        )
+        changed[around] = False
+    assert not changed.any()
+
+
+def test_pasting_hides_no_small_object_and_ends_with_the_mosaic(tmp_path, specks):
+    rows = "".join(f"0 {(x + 0.5) / 32} {(y + 0.5) / 32} 0.03 0.03\n" for x in range(32) for y in range(32))
+    crowded = split_of(tmp_path, [(np.zeros((128, 128, 3), np.uint8), rows)])
+    assert augment(crowded, batch=16, copy_paste=1)[0].valid[-64:].sum() < 8
+    late = augment(specks, batch=16, copy_paste=1, progress=0.9, mosaic_off=0.2)[0]
+    assert not late.valid[-64:].any()
+
+
 def test_a_crowded_image_keeps_every_box(tmp_path):
     rows = "".join(f"0 {(x + 0.5) / 40} {(y + 0.5) / 25} 0.02 0.03\n" for x in range(40) for y in range(25))
     split = split_of(tmp_path, [(np.zeros((128, 128, 3), np.uint8), rows)])
@@ -102,8 +150,9 @@ def test_a_crowded_image_keeps_every_box(tmp_path):
 @pytest.mark.parametrize(("count", "batch", "block"), [(21, 8, 24), (21, 8, 16), (301, 12, 120), (9, 8, 16)])
 def test_each_tile_shows_every_image_and_none_twice_in_a_step(count, batch, block):
     """The room for a step's boxes rests on the latter."""
+    small = SimpleNamespace(draw=lambda rng, block: block)
     for seed in range(20):
-        plan = plan_epoch(np.random.default_rng(seed), count, batch, block)
+        plan = plan_epoch(np.random.default_rng(seed), count, batch, block, small)
         picks = np.stack([plan.blocks[step * batch // block][rows] for step, rows in enumerate(plan.rows.numpy())])
         for tile in np.moveaxis(picks, -1, 0):
             assert set(tile.flat) == set(range(count))

@@ -26,7 +26,7 @@ TRIALS = [
     {"seed": 1},
     {"seed": 2, "optimizer": "sgd", "mosaic": 0.0, "degrees": 20.0, "nms_iou": 0.3},
     {"seed": 3, "optimizer": "adamw", "dropblock": 0.2},
-    {"seed": 4, "lr": 0.01, "nms_iou": 0.8},
+    {"seed": 4, "lr": 0.01, "nms_iou": 0.8, "enhance": "underwater", "copy_paste": 0.7},
 ]
 
 
@@ -106,6 +106,13 @@ def test_warm_graphs_equal_cold_eager_trainings(placed, runtime, cold, monkeypat
     monkeypatch.setattr(Lane, "captured", lambda lane, work: work)
     assert replayed == [cold() and run(placed, runtime, trial) for trial in TRIALS]
     assert len({digest for _, digest in replayed}) == len(TRIALS)
+
+
+@pytest.mark.parametrize("model", ["msff-lite-s", "msff-lite-g"])
+def test_the_lite_models_can_be_captured(placed, runtime, model, cold, monkeypatch):
+    replayed = outcome(trainer(placed, runtime, model, batch=8))
+    monkeypatch.setattr(Lane, "captured", lambda lane, work: work)
+    assert replayed == (cold() and outcome(trainer(placed, runtime, model, batch=8)))
 
 
 def test_packed_equals_alone(placed, runtime):
@@ -197,8 +204,8 @@ def test_compiled_kernels_give_the_eager_loss_and_repeat(dataset):
 def test_compiling_is_left_for_long_gpu_runs(monkeypatch):
     monkeypatch.setattr(compilation, "_triton_works", lambda device: True)
     trial, gpu = 448 * 100 * 640**2, torch.device("cuda")
-    assert [compilation.repays(gpu, "yolov5-n", trials * trial) for trials in (1, 30)] == [False, True]
-    assert not compilation.repays(CPU.device, "yolov5-n", 1000 * trial)
+    assert [compilation.repays(gpu, "n", trials * trial) for trials in (1, 30)] == [False, True]
+    assert not compilation.repays(CPU.device, "n", 1000 * trial)
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,22 @@ import pytest
 import torch
 import torch.nn.functional as F
 from pycocotools import mask
+from torchvision import ops
 
 from aro_detector.anchors import fit_anchors
-from aro_detector.augment import Batch
-from aro_detector.boxes import siou_loss
-from aro_detector.loss import DetectionLoss, varifocal_loss
+from aro_detector.batch import Batch
+from aro_detector.boxes import ciou_loss, siou_loss
+from aro_detector.loss import DetectionLoss, class_weights, focal_loss, varifocal_loss
 from aro_detector.models.head import decode_boxes, site_table
 
 ANCHORS = torch.tensor(
     [[[4, 4], [6, 9], [9, 6]], [[12, 12], [14, 22], [22, 14]], [[30, 30], [30, 50], [50, 40.0]]]
 )
 GAINS = {"box_gain": 5.0, "class_gain": 2.0, "object_gain": 0.7}
+
+
+def detection_loss(parts=("siou", "varifocal"), counts=(1, 1, 1)):
+    return DetectionLoss(ANCHORS, 64, parts, torch.tensor(counts))
 
 
 def paper_siou(box, truth):
@@ -61,10 +66,31 @@ def test_varifocal_follows_equation_15():
     np.testing.assert_allclose(varifocal_loss(torch.tensor([p, p]).logit(), torch.tensor([q, 0])), expected, 1e-5)
 
 
+def test_ciou_and_focal_loss_equal_torchvisions():
+    a, b = torch.rand(2, 4, 200, generator=torch.Generator().manual_seed(0)).double() * 40 + 1
+    corners = (ops.box_convert(each.T, "cxcywh", "xyxy") for each in (a, b))
+    torch.testing.assert_close(ciou_loss(a, b)[0], ops.complete_box_iou_loss(*corners), atol=1e-5, rtol=0)
+    logits, is_class = a / 4 - 5, b > 20
+    torch.testing.assert_close(focal_loss(logits, is_class), ops.sigmoid_focal_loss(logits, is_class.double(), -1))
+
+
+def test_class_weights_are_the_papers_and_scale_each_box_by_its_class():
+    weights = class_weights(torch.tensor([2797, 10995, 1160, 3269, 0]))
+    np.testing.assert_allclose(GAINS["class_gain"] * weights[:4], [3.26, 0.83, 7.85, 2.79], atol=0.005)
+    batch, outputs = batch_of([[30.0, 30, 20, 20]]), torch.zeros(2, 252, 8)
+    even, rare = (
+        loss(
+            outputs, batch, loss.candidates(batch, torch.tensor(3.0)), dict.fromkeys(GAINS, 0) | {"class_gain": 1}
+        )
+        for loss in (detection_loss(["focal"], counts) for counts in ((5, 5, 5), (1, 7, 7)))
+    )
+    assert rare / even == pytest.approx(5)
+
+
 def test_the_total_is_equation_25_over_the_assigned_sites():
     generator = torch.Generator().manual_seed(0)
     batch = batch_of(torch.rand(12, 4, generator=generator) * torch.tensor([60, 60, 25, 25]) + 2)
-    sites, loss = site_table(ANCHORS, 64, 64), DetectionLoss(ANCHORS, 64)
+    sites, loss = site_table(ANCHORS, 64, 64), detection_loss()
     outputs = torch.randn(2 * len(sites), 8, generator=generator)
     candidates = loss.candidates(batch, torch.tensor(3.0))
     rows, _, positive = loss.assign(outputs, batch, candidates)
@@ -89,11 +115,11 @@ def test_the_total_is_equation_25_over_the_assigned_sites():
     "box", [[0.2, 0.2, 0.4, 0.4], [32.0, 63, 64, 2], [63.9, 63.9, 0.2, 0.2], [32.0, 32, 64, 64]]
 )
 def test_a_box_that_fits_no_anchor_still_gets_a_site(box):
-    assert DetectionLoss(ANCHORS, 64).candidates(batch_of([box]), torch.tensor(1.0)).allowed.any()
+    assert detection_loss().candidates(batch_of([box]), torch.tensor(1.0)).allowed.any()
 
 
 def test_a_batch_of_backgrounds_only_lowers_objectness():
-    loss, batch = DetectionLoss(ANCHORS, 64), batch_of([[9.0, 9, 5, 5]], valid=False)
+    loss, batch = detection_loss(), batch_of([[9.0, 9, 5, 5]], valid=False)
     outputs = torch.zeros(2, 252, 8, requires_grad=True)
     loss(outputs, batch, loss.candidates(batch, torch.tensor(3.0)), GAINS).backward()
     assert (outputs.grad[..., 4] > 0).all()

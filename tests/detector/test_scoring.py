@@ -65,7 +65,32 @@ def test_map_equals_pycocotools(seed):
     assert reference.stats[0] > 0.02
     expected = {"map50": reference.stats[1], "map50_95": reference.stats[0]}
     assert Scorer(annotations, 4).score(detections) == pytest.approx(expected, abs=1e-9)
+    found = Scorer(annotations, 4).break_down(detections)
+    assert list(found.by_label) == [0, 1, 3]
+    for label, (scores, curves) in found.by_label.items():
+        precision = reference.eval["precision"][:, :, label, 0, -1]
+        assert (scores.map50, scores.map50_95) == pytest.approx((precision[0].mean(), precision.mean()), abs=1e-9)
+        np.testing.assert_allclose(curves.precision_by_recall, precision[0], atol=1e-9)
+        assert curves.recall_by_confidence[0] == pytest.approx(reference.eval["recall"][0, label, 0, -1])
+    assert Scorer(annotations, 4).break_down(np.empty((0, 7))).overall.f1 == 0
     assert Scorer(annotations, 4).score(np.empty((0, 7))) == {"map50": 0, "map50_95": 0}
+
+
+def test_precision_recall_and_confusion_by_hand():
+    corners = np.array([[left, 0, left + 10, 10] for left in (0, 20, 40, 60)], np.float32)
+    truth = Annotation(200, 20, corners, np.array([0, 0, 0, 1], np.int32), np.zeros(4, bool))
+    # Left edge, score and label: right, on nothing, right, right, on another class's box, on nothing.
+    rows = [(0, 0.9, 0), (100, 0.8, 0), (20, 0.7, 0), (60, 0.6, 1), (40, 0.65, 1), (120, 0.2, 0)]
+    found = Scorer([truth], 2).break_down(
+        np.array([[0, left, 0, 10, 10, score, label] for left, score, label in rows])
+    )
+    assert 0.2 < found.confidence <= 0.6
+    first, second = (scores for scores, _ in found.by_label.values())
+    assert (first.precision, first.recall, second.precision, second.recall) == pytest.approx(
+        (2 / 3, 2 / 3, 0.5, 1)
+    )
+    assert found.overall.f1 == pytest.approx(2 / 3)
+    assert found.confusion == [[2, 1, 0], [0, 1, 0], [1, 0, 0]]
 
 
 def test_detections_are_in_the_original_image(tmp_path):
@@ -82,5 +107,6 @@ def test_detections_are_in_the_original_image(tmp_path):
 
     model.anchors = torch.tensor([8.0, 16.0]).expand(3, 3, 2)
     np.testing.assert_allclose(
-        in_original_pixels(detect(model, torch.tensor(split.mapped()), 0.5), split), [[0, 80, 120, 80, 160, 1, 1]]
+        in_original_pixels(detect(model, torch.tensor(split.mapped()), 0.5), split.sizes, split.original_sizes),
+        [[0, 80, 120, 80, 160, 1, 1]],
     )

@@ -7,9 +7,12 @@ import pytest
 import torch
 
 from aro_datasets.errors import AroError
+from aro_datasets.shards import open_dataset
+from aro_datasets.synthetic import generate
+from aro_detector.architecture import MODEL_NAMES, PARTS, Architecture
 from aro_detector.data import TrainingData
 from aro_detector.evaluation import evaluate
-from aro_detector.hyperparameters import HYPERPARAMETERS
+from aro_detector.hyperparameters import hyperparameters_of
 from aro_detector.runtime import start_runtime
 from aro_detector.trainer import DivergedError
 from aro_detector.weights import Weights
@@ -21,7 +24,9 @@ def usual(data):
     return outcome(trainer(data, epochs=2))
 
 
-@pytest.mark.parametrize("hyperparameter", HYPERPARAMETERS, ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "hyperparameter", hyperparameters_of(Architecture("wbi-yolosf-n")).values(), ids=lambda each: each.name
+)
 def test_each_hyperparameter_has_an_effect(data, usual, hyperparameter):
     others = hyperparameter.choices or hyperparameter.range[::-1]
     value = next(other for other in others if other != hyperparameter.default)
@@ -43,19 +48,47 @@ def test_going_on_from_a_checkpoint_changes_nothing(dataset, optimizer):
     assert outcome(second) == outcome(whole)
 
 
-@pytest.mark.parametrize("model", ["wbi-yolosf-n", "yolov5-n"])
-def test_it_learns_and_its_weights_score_the_same(dataset, model):
+@pytest.mark.parametrize(("model", "family"), [("wbi-yolosf-n", "wbi-yolosf"), ("msff-lite-s", "msff-lite")])
+def test_each_part_has_an_effect(data, model, family):
+    # Focal loss takes the place of Varifocal where a model has both.
+    choices = [
+        (),
+        *(("focal", part) if (family, part) == ("msff-lite", "varifocal") else (part,) for part in PARTS[family]),
+    ]
+    losses = {outcome(trainer(data, model=model, without=without, batch=16))[0][0]["loss"] for without in choices}
+    assert len(losses) == len(choices)
+
+
+@pytest.fixture(scope="module")
+def eight_images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("eight")
+    generate(folder, train=8, val=1, size=64)
+    (folder / "data.yaml").write_text("train: train/images\nval: train/images\nnames: [fish, jellyfish, starfish]")
+    return open_dataset(str(folder))
+
+
+@pytest.mark.parametrize(
+    "model", [pytest.param(name, marks=[pytest.mark.slow] * (name[-1] in "ml")) for name in MODEL_NAMES]
+)
+def test_every_model_overfits_eight_images(eight_images, model):
     runtime = start_runtime()
+    still = dict.fromkeys(["mosaic", "scale", "translate", "fliplr", "hue", "saturation", "brightness"], 0.0)
+    still |= {"dropblock": 0.0} if model.startswith("wbi") else {}
     training = trainer(
-        TrainingData(dataset, 64, runtime.device), runtime, model, epochs=60, batch=8, mosaic=0.0, scale=0.1
+        TrainingData(eight_images, 64, runtime.device), runtime, model, 150, batch=8, lr=0.01, **still
     )
-    last = outcome(training)[0][-1]
-    weights = Weights.from_bytes(training.weights().to_bytes(), "weights")
-    assert evaluate(weights, dataset) == {"map50": last["map50"], "map50_95": last["map50_95"]}
-    learned = evaluate(weights, dataset, "train")["map50"]
-    assert learned > 0.5
+    assert any(point["map50"] > 0.9 for point in training.epochs())
+
+
+def test_weights_score_as_in_training_with_their_own_enhancement(dataset, learned):
+    weights, last = learned
+    scored = evaluate(weights, dataset)
+    assert (scored.map50, scored.map50_95) == pytest.approx((last["map50"], last["map50_95"]), abs=1e-12)
+    own = evaluate(weights, dataset, "train").map50
+    assert own > 0.5
+    assert evaluate(dataclasses.replace(weights, enhance="none"), dataset, "train").map50 < own
     renamed = dataclasses.replace(weights, classes=[*weights.classes[1:], weights.classes[0]])
-    assert evaluate(renamed, dataset, "train")["map50"] < 0.7 * learned
+    assert evaluate(renamed, dataset, "train").map50 < 0.7 * own
 
 
 def test_divergence_is_an_error(data):

@@ -1,57 +1,82 @@
-"""The models, by name."""
+"""The models, composed from shared blocks."""
 
 import threading
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import nn
 
-from aro_detector.models.backbones import AuxiliaryBackbone, CSPBackbone
-from aro_detector.models.blocks import SPP, SPPCSP, Conv, Focus, FReLU, RepConv, silu
+from aro_detector.architecture import Architecture
+from aro_detector.models.backbones import AuxiliaryBackbone, Backbone, CSPBackbone, RepVGGBackbone
+from aro_detector.models.blocks import CSP, SPP, SPPCSP, Conv, CrossStage, Focus, FReLU, RepConv, SimAM, silu
 from aro_detector.models.detector import Detector
+from aro_detector.models.gfpn import GeneralisedFPN, SoftPool
 from aro_detector.models.head import Head
-from aro_detector.models.necks import BiFPN, PANet
+from aro_detector.models.necks import BiFPN, Neck, PANet
+from aro_detector.models.pretrained import TimmBackbone
+from aro_detector.models.shuffle import ShuffleBackbone
+from aro_detector.models.transformers import AtrousFormer, CSAFormer
 
-
-class _Size(NamedTuple):
-    stem_width: int
-    depth: int
-
-    @property
-    def widths(self) -> list[int]:
-        return [self.stem_width << stage for stage in range(5)]
-
-    @property
-    def depths(self) -> list[int]:
-        return [self.depth * blocks for blocks in (1, 2, 3, 1)]
-
-
-_SIZES = {"n": _Size(16, 1), "s": _Size(32, 1), "m": _Size(48, 2), "l": _Size(64, 3)}
-
-
-def _yolov5(size: _Size, class_count: int) -> Detector:
-    widths = size.widths
-    backbone = CSPBackbone(Conv(3, widths[0], 6, 2), widths, size.depths, silu, SPP(widths[-1]))
-    return Detector(backbone, PANet(widths[2:], size.depth), Head(widths[2:], class_count, nn.Identity))
-
-
-def _wbi_yolosf(size: _Size, class_count: int) -> Detector:
-    widths = size.widths
-    backbone = CSPBackbone(Focus(widths[0], FReLU), widths, size.depths, FReLU, SPPCSP(widths[-1], FReLU))
-    neck_width, aux_widths = widths[2], widths[1:4]
-    auxiliary = AuxiliaryBackbone(widths[2:], aux_widths), Head(aux_widths, class_count, nn.Identity)
-    return Detector(
-        backbone, BiFPN(widths[2:], neck_width), Head([neck_width] * 3, class_count, RepConv), auxiliary
-    )
-
-
-_FAMILIES = {"wbi-yolosf": _wbi_yolosf, "yolov5": _yolov5}
+_STEM_WIDTH_AND_DEPTH = {"n": (16, 1), "s": (32, 1), "m": (48, 2), "l": (64, 3)}
+_LITE_PANET = {"s": ((64, 128, 256), 1), "g": ((128, 128, 128), 3)}
+_LITE_GFPN = {"s": (96, 1), "g": (128, 2)}
+"""Widths and depths."""
 _GLOBAL_GENERATOR = threading.Lock()
 
 
-def build_model(name: str, class_count: int, seed: int = 0) -> Detector:
+def _csp_detector(architecture: Architecture, class_count: int) -> Detector:
+    """YOLOv5, and WBi-YOLOSF, which adds its parts to it."""
+    parts = architecture.parts
+    stem_width, depth = _STEM_WIDTH_AND_DEPTH[architecture.size]
+    widths = [stem_width << stage for stage in range(5)]
+    backbone: Backbone
+    if architecture.backbone:
+        backbone = TimmBackbone(architecture.backbone)
+    else:
+        act = FReLU if "frelu" in parts else silu
+        stem = Focus(widths[0], act) if architecture.family == "wbi-yolosf" else Conv(3, widths[0], 6, 2)
+        pool = SPPCSP(widths[-1], act) if "sppcsp" in parts else SPP(widths[-1])
+        backbone = CSPBackbone(stem, widths, [depth * blocks for blocks in (1, 2, 3, 1)], act, pool)
+    neck = BiFPN(backbone.widths, widths[2]) if "bifpn" in parts else PANet(backbone.widths, widths[2:], depth)
+    auxiliary = None
+    if "aux" in parts:
+        auxiliary = AuxiliaryBackbone(backbone.widths, widths[1:4]), Head(widths[1:4], class_count, nn.Identity)
+    head = Head(neck.widths, class_count, RepConv if "repconv" in parts else nn.Identity)
+    return Detector(backbone, neck, head, auxiliary, SimAM() if "simam" in parts else None)
+
+
+def _lite_detector(architecture: Architecture, class_count: int) -> Detector:
+    """YOLOv5-Lite, and the multi-scale feature fusion detector, which adds its parts to it."""
+    parts, size = architecture.parts, architecture.size
+    backbone: Backbone
+    if architecture.backbone:
+        backbone = TimmBackbone(architecture.backbone)
+    elif size == "s":
+        backbone = ShuffleBackbone("rep" in parts, "bfn" in parts)
+    else:
+        backbone = RepVGGBackbone("rep" not in architecture.without, "bfn" in parts)
+    widths, depth = _LITE_GFPN[size] if "gfpn" in parts else _LITE_PANET[size]
+
+    def output_stage(level: int, inputs: int, outputs: int) -> nn.Module:
+        if level == 0 and "csa" in parts:
+            return CrossStage(inputs, outputs, CSAFormer(outputs // 2))
+        if level > 0 and "atrous" in parts:
+            return CrossStage(inputs, outputs, AtrousFormer(outputs // 2, reduction=3 - level))
+        return CSP(inputs, outputs, depth, shortcut=False)
+
+    neck: Neck
+    if isinstance(widths, Sequence):
+        neck = PANet(backbone.widths, widths, depth, output_stage, SoftPool if "softpool" in parts else None)
+    else:
+        pool = SoftPool if "softpool" in parts else partial(nn.MaxPool2d, 2)
+        neck = GeneralisedFPN(backbone.widths, widths, depth, output_stage, pool())
+    return Detector(backbone, neck, Head(neck.widths, class_count, nn.Identity))
+
+
+def build_model(architecture: Architecture, class_count: int, seed: int = 0) -> Detector:
     """Built on the CPU, so that a seed gives the same start on every device."""
-    family, _, size = name.rpartition("-")
+    build = _lite_detector if architecture.family.endswith("lite") else _csp_detector
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return _FAMILIES[family](_SIZES[size], class_count).channels_last()
+        return build(architecture, class_count).channels_last()

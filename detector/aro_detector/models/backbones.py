@@ -5,17 +5,31 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from aro_detector.models.blocks import CSP, Activation, Conv
+from aro_detector.models.blocks import CSP, SPP, Activation, Conv, Focus, RepConv, silu
 
 
-class CSPBackbone(nn.Module):
+class Backbone(nn.Module):
+    """A stem and stages, of which the last three give the maps."""
+
+    widths: list[int]
+    stem: nn.Module
+    stages: nn.ModuleList
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [self.stem(images)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[-3:]
+
+
+class CSPBackbone(Backbone):
     """A stem to stride 2, four stages that each halve the resolution, and a pooling block."""
 
     def __init__(
         self, stem: nn.Module, widths: Sequence[int], depths: Sequence[int], act: Activation, pool: nn.Module
     ) -> None:
         super().__init__()
-        self.stem = stem
+        self.widths, self.stem = list(widths[-3:]), stem
         self.stages = nn.ModuleList(
             nn.Sequential(Conv(inputs, outputs, 3, 2, act), CSP(outputs, outputs, depth))
             for inputs, outputs, depth in zip(widths[:-1], widths[1:], depths, strict=True)
@@ -23,10 +37,25 @@ class CSPBackbone(nn.Module):
         self.pool = pool
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [self.stem(images)]
-        for stage in self.stages:
-            maps.append(stage(maps[-1]))
-        return [maps[2], maps[3], self.pool(maps[4])]
+        *finer, coarsest = super().forward(images)
+        return [*finer, self.pool(coarsest)]
+
+
+class RepVGGBackbone(Backbone):
+    """That of the large lite models."""
+
+    def __init__(self, rep: bool, batch_free: bool) -> None:
+        super().__init__()
+
+        def down(width: int) -> nn.Module:
+            return RepConv(width // 2, width, 2) if rep else Conv(width // 2, width, 3, 2)
+
+        self.widths, self.stem = [128, 256, 512], Focus(32, silu)
+        self.stages = nn.ModuleList(
+            nn.Sequential(down(width), CSP(width, width, depth, True, batch_free))
+            for width, depth in {64: 1, 128: 3, 256: 3}.items()
+        )
+        self.stages.append(nn.Sequential(down(512), SPP(512), CSP(512, 512, 1, False, batch_free)))
 
 
 class AuxiliaryBackbone(nn.Module):

@@ -15,6 +15,10 @@ def silu(channels: int) -> nn.Module:
     return nn.SiLU()
 
 
+def relu(channels: int) -> nn.Module:
+    return nn.ReLU()
+
+
 def linear(channels: int) -> nn.Module:
     return nn.Identity()
 
@@ -43,8 +47,28 @@ class Conv(Foldable):
     def folded_conv(self) -> nn.Conv2d:
         return fuse_conv_bn_eval(self.conv, self.norm)
 
+    @torch.no_grad()
+    def folded_with(self, point: "Conv") -> nn.Conv2d:
+        """This 3x3 convolution plus a 1x1 beside it."""
+        conv, other = self.folded_conv(), point.folded_conv()
+        assert conv.bias is not None and other.bias is not None
+        conv.weight[:, :, 1:2, 1:2].add_(other.weight)
+        conv.bias.add_(other.bias)
+        return conv
+
     def folded(self) -> nn.Module:
         return nn.Sequential(self.folded_conv(), self.act)
+
+
+class BatchFreeNorm(nn.GroupNorm):
+    """Eq. 1 of the multiscale-lite paper, on groups of four channels. It cannot be folded."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels // 4, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # CUDA widens this to fp32 and returns it channels-first.
+        return super().forward(x).to(x.dtype).contiguous(memory_format=torch.channels_last)
 
 
 class FReLU(nn.Module):
@@ -67,9 +91,14 @@ class Focus(nn.Sequential):
 
 
 class Bottleneck(nn.Module):
-    def __init__(self, channels: int, shortcut: bool) -> None:
+    def __init__(self, channels: int, shortcut: bool, batch_free: bool) -> None:
         super().__init__()
-        self.body = nn.Sequential(Conv(channels, channels), Conv(channels, channels, 3))
+        wide: nn.Module = Conv(channels, channels, 3)
+        if batch_free:
+            wide = nn.Sequential(
+                nn.Conv2d(channels, channels, 3, 1, 1, bias=False), BatchFreeNorm(channels), nn.SiLU()
+            )
+        self.body = nn.Sequential(Conv(channels, channels), wide)
         self.shortcut = shortcut
 
     def forward(self, x: Tensor) -> Tensor:
@@ -93,9 +122,11 @@ class CrossStage(nn.Module):
 
 
 class CSP(CrossStage):
-    def __init__(self, inputs: int, outputs: int, depth: int, shortcut: bool = True) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, depth: int, shortcut: bool = True, batch_free: bool = False
+    ) -> None:
         super().__init__(
-            inputs, outputs, nn.Sequential(*(Bottleneck(outputs // 2, shortcut) for _ in range(depth)))
+            inputs, outputs, nn.Sequential(*(Bottleneck(outputs // 2, shortcut, batch_free) for _ in range(depth)))
         )
 
 
@@ -121,26 +152,27 @@ class SPPCSP(CrossStage):
 
 
 class RepConv(Foldable):
-    """A 3x3, a 1x1 and an identity branch in training; one 3x3 convolution afterwards."""
+    """A 3x3, a 1x1 and, where the shape allows, an identity branch in training; one 3x3 convolution afterwards."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, inputs: int, outputs: int | None = None, stride: int = 1) -> None:
         super().__init__()
-        self.wide = Conv(channels, channels, 3, act=linear)
-        self.point = Conv(channels, channels, 1, act=linear)
-        self.identity = nn.BatchNorm2d(channels, eps=1e-3)
+        outputs = outputs or inputs
+        self.wide = Conv(inputs, outputs, 3, stride, linear)
+        self.point = Conv(inputs, outputs, 1, stride, linear)
+        self.identity = nn.BatchNorm2d(inputs, eps=1e-3) if (inputs, stride) == (outputs, 1) else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(self.wide(x) + self.point(x) + self.identity(x))
+        total = self.wide(x) + self.point(x)
+        return F.silu(total if self.identity is None else total + self.identity(x))
 
     @torch.no_grad()
     def folded(self) -> nn.Module:
-        conv, point = self.wide.folded_conv(), self.point.folded_conv()
-        norm = self.identity
-        assert conv.bias is not None and point.bias is not None
-        assert norm.running_var is not None and norm.running_mean is not None
-        gain = norm.weight / (norm.running_var + norm.eps).sqrt()
-        conv.weight[:, :, 1, 1] += point.weight[:, :, 0, 0] + gain.diag()
-        conv.bias += point.bias + norm.bias - gain * norm.running_mean
+        conv = self.wide.folded_with(self.point)
+        if norm := self.identity:
+            assert conv.bias is not None and norm.running_var is not None and norm.running_mean is not None
+            gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+            conv.weight[:, :, 1, 1] += gain.diag()
+            conv.bias += norm.bias - gain * norm.running_mean
         return nn.Sequential(conv, nn.SiLU())
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 STRIDES = (8, 16, 32)
@@ -33,7 +34,7 @@ class Head(nn.Module):
         """(images, sites, row) in fp32. Sites are ordered by level, y, x, then anchor."""
         levels = [output(stem(x)) for stem, output, x in zip(self.stems, self.outputs, maps, strict=True)]
         return torch.cat(
-            [level.permute(0, 2, 3, 1).reshape(len(level), -1, self.row) for level in levels], 1
+            [level.permute(0, 2, 3, 1).reshape(level.shape[0], -1, self.row) for level in levels], 1
         ).float()
 
 
@@ -57,3 +58,9 @@ def decode_boxes(logits: Tensor, sites: Tensor) -> Tensor:
     """
     doubled = 2 * logits.sigmoid()
     return torch.cat([sites[:2] + (doubled[:2] - 1) * sites[4], doubled[2:].square() * sites[2:4]])
+
+
+def class_scores(outputs: Tensor) -> Tensor:
+    """Objectness and class both estimate the IoU, so their geometric mean does too."""
+    roots = (F.logsigmoid(outputs[..., OBJECTNESS:]) / 2).exp()  # A plain root has no gradient at zero.
+    return roots[..., :1] * roots[..., 1:]

@@ -1,25 +1,48 @@
 """Necks: they mix the backbone's three maps across scales."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aro_detector.models.backbones import upsample
-from aro_detector.models.blocks import CSP, Conv, SimAM
+from aro_detector.models.blocks import CSP, Conv
+
+OutputStage = Callable[[int, int, int], nn.Module]
+"""Takes a level, counted from the finest, and the numbers of channels in and out."""
 
 
-class PANet(nn.Module):
+class Neck(nn.Module):
+    widths: list[int]
+
+
+class PANet(Neck):
     """One top-down and one bottom-up pass, joined by concatenation."""
 
-    def __init__(self, widths: Sequence[int], depth: int) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[int],
+        widths: Sequence[int],
+        depth: int,
+        output_stage: OutputStage | None = None,
+        pool: Callable[[], nn.Module] | None = None,
+    ) -> None:
+        """By default its stages are CSP blocks, and it goes down by strided convolutions."""
         super().__init__()
-        fine, middle, coarse = widths
-        self.reduce5, self.merge4 = Conv(coarse, middle), CSP(2 * middle, middle, depth, shortcut=False)
-        self.reduce4, self.out3 = Conv(middle, fine), CSP(2 * fine, fine, depth, shortcut=False)
-        self.down3, self.out4 = Conv(fine, fine, 3, 2), CSP(2 * fine, middle, depth, shortcut=False)
-        self.down4, self.out5 = Conv(middle, middle, 3, 2), CSP(2 * middle, coarse, depth, shortcut=False)
+        self.widths = fine, middle, coarse = list(widths)
+
+        def plain(level: int, inputs: int, outputs: int) -> nn.Module:
+            return CSP(inputs, outputs, depth, shortcut=False)
+
+        def down(width: int) -> nn.Module:
+            return pool() if pool else Conv(width, width, 3, 2)
+
+        stage = output_stage or plain
+        self.reduce5, self.merge4 = Conv(inputs[2], middle), plain(1, middle + inputs[1], middle)
+        self.reduce4, self.out3 = Conv(middle, fine), stage(0, fine + inputs[0], fine)
+        self.down3, self.out4 = down(fine), stage(1, 2 * fine, middle)
+        self.down4, self.out5 = down(middle), stage(2, 2 * middle, coarse)
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         top5 = self.reduce5(maps[2])
@@ -60,15 +83,14 @@ class BiFPNLayer(nn.Module):
         return [p3, p4, self.out5([in5, F.max_pool2d(p4, 2)])]
 
 
-class BiFPN(nn.Module):
-    """The weighted bidirectional pyramid, repeated, with SimAM on its outputs."""
+class BiFPN(Neck):
+    """The weighted bidirectional pyramid, repeated."""
 
     def __init__(self, widths: Sequence[int], width: int, repeats: int = 3) -> None:
         super().__init__()
         self.laterals = nn.ModuleList(Conv(inputs, width) for inputs in widths)
         self.layers = nn.Sequential(*(BiFPNLayer(width) for _ in range(repeats)))
-        self.attention = SimAM()
+        self.widths = [width] * len(widths)
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        mixed = self.layers([lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)])
-        return [self.attention(x) for x in mixed]
+        return self.layers([lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)])

@@ -1,0 +1,38 @@
+"""aro enhance"""
+
+from pathlib import Path
+
+import click
+
+from aro_cluster.cli.options import EXISTING_PATH, OUTPUT_FOLDER, json_option
+from aro_cluster.cli.output import note, progress_bar, refuse_unreadable, result, result_json, table
+
+
+@click.command()
+@click.argument("source", type=EXISTING_PATH)
+@click.option("--out", required=True, type=OUTPUT_FOLDER, help="A folder for the results.")
+@json_option
+def enhance(source: Path, out: Path, as_json: bool) -> None:
+    """Correct the colour and light of the underwater images in SOURCE, and score them beside CLAHE.
+
+    To train with it, set or search the `enhance` hyperparameter instead.
+
+    \b
+    Example:
+      aro enhance my-dataset/valid/images --out enhanced
+    """
+    from aro_datasets.enhanced_folder import write_enhanced
+    from aro_datasets.images import IMAGE_SUFFIXES
+    from aro_datasets.media import OutputFolder, list_media
+
+    media = list_media(source, IMAGE_SUFFIXES, out)
+    with progress_bar("Enhancing", len(media)) as advance:
+        means, errors = write_enhanced(media, OutputFolder(out, "enhance"), advance)
+    if means:
+        note(f"Wrote {len(media) - len(errors)} images, sheet.jpg and scores.parquet to {out}. Mean scores:")
+        rows = [[method, *(f"{score:.3f}" for score in scores.values())] for method, scores in means.items()]
+        if as_json:
+            result_json(means)
+        else:
+            result("\n".join(table([["", "UIQM", "UCIQE"], *rows])))
+    refuse_unreadable(errors)

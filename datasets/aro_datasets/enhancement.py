@@ -1,0 +1,97 @@
+"""The WBi-YOLOSF paper's underwater enhancement. Images are RGB, uint8."""
+
+from typing import cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Image = NDArray[np.uint8]
+
+_LEVELS = np.arange(256.0)
+_THETA = 0.6
+_STEEPEST_MONOTONE = 0.8
+"""Above this coefficient the printed gamma curve turns back, and swaps light with dark."""
+_TAILS = 0.002, 0.998
+_LEAST_SPREAD = 8
+"""In levels. Stretching less would only amplify noise."""
+
+
+def enhance(image: Image, method: str = "underwater") -> Image:
+    """`method` is a value of the `enhance` hyperparameter."""
+    return image if method == "none" else correct_colour(correct_gamma(balance_white(image)))
+
+
+def balance_white(image: Image) -> Image:
+    """Grey world (eq. 1)."""
+    means = _means(image)
+    return _mapped(image, _LEVELS[:, None] * means.mean() / means)
+
+
+def gamma_curve(mean: float) -> NDArray[np.float64]:
+    """Eqs. 2-5 for each level, in an image with that mean level."""
+    coefficient = min(1 - _THETA * min(mean, 255 - mean) / 255, _STEEPEST_MONOTONE)
+    return 255 * (_LEVELS / 255) ** (1 / (1 + coefficient * np.cos(np.pi * _LEVELS / 255)))
+
+
+def correct_gamma(image: Image) -> Image:
+    return _mapped(image, gamma_curve(_means(image).mean())[:, None])
+
+
+def correct_colour(image: Image) -> Image:
+    """Unsupervised colour correction: balance towards blue, stretch each channel, then stretch in HSI."""
+    means = _means(image)
+    return stretch_saturation_and_intensity(stretch_channels(_mapped(image, _LEVELS[:, None] * means[2] / means)))
+
+
+def stretch_channels(image: Image) -> Image:
+    """Red upward only, green both ways, and blue downward only."""
+    red, green, blue = (_tails(image, channel) for channel in range(3))
+    curves = _stretch(red, (red[0], 255)), _stretch(green, (0, 255)), _stretch(blue, (0, blue[1]))
+    return _mapped(image, np.stack(curves, 1))
+
+
+def stretch_saturation_and_intensity(image: Image) -> Image:
+    """Keeps the hue, which in HSI is the direction of a colour's offset from grey."""
+    channels = [channel.astype(np.float32) for channel in cv2.split(image)]
+    intensity = (channels[0] + channels[1] + channels[2]) / 3
+    chroma = intensity - np.minimum(np.minimum(channels[0], channels[1]), channels[2])
+    saturation = 255 * chroma / np.maximum(intensity, 1e-6)
+    new_intensity, new_saturation = (_stretched(plane) for plane in (intensity, saturation))
+    gain = new_intensity * new_saturation / 255 / np.maximum(chroma, 1e-6)
+    return _levels(cv2.merge([new_intensity + (channel - intensity) * gain for channel in channels]))
+
+
+def clahe(image: Image) -> Image:
+    """The paper's point of comparison, on Lab's lightness."""
+    lab = cv2.cvtColor(image, cv2.COLOR_RGB2LAB)
+    lab[..., 0] = cv2.createCLAHE(2.0, (8, 8)).apply(lab[..., 0].copy())
+    return cast(Image, cv2.cvtColor(lab, cv2.COLOR_LAB2RGB))
+
+
+def _means(image: Image) -> NDArray[np.float64]:
+    """At least one level, since red can be absent at depth."""
+    return np.maximum(cv2.mean(image)[:3], 1.0)
+
+
+def _tails(image: Image, channel: int = 0) -> tuple[float, float]:
+    shares = cv2.calcHist([image], [channel], None, [256], [0, 256]).ravel().cumsum(dtype=np.float64)
+    low, high = np.searchsorted(shares / shares[-1], _TAILS)
+    return float(low), float(high)
+
+
+def _stretch(source: tuple[float, float], target: tuple[float, float]) -> NDArray[np.float64]:
+    return _LEVELS if source[1] - source[0] < _LEAST_SPREAD else np.interp(_LEVELS, source, target)
+
+
+def _stretched(plane: NDArray[np.floating]) -> NDArray[np.floating]:
+    low, high = _tails(_levels(plane))
+    return plane if high - low < _LEAST_SPREAD else ((plane - low) * (255 / (high - low))).clip(0, 255)
+
+
+def _mapped(image: Image, curves: NDArray[np.float64]) -> Image:
+    return cast(Image, cv2.LUT(image, _levels(curves)[None]))
+
+
+def _levels(values: NDArray[np.generic]) -> Image:
+    return cast(Image, np.rint(values).clip(0, 255).astype(np.uint8))
