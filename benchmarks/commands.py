@@ -1,4 +1,4 @@
-"""Times `aro data shard`, `aro eval` and `aro predict` with start-up, and a frame's prediction, beside Ultralytics.
+"""Times `aro data shard`, `eval` and `predict` with start-up, and one frame's prediction, beside Ultralytics.
 
     python benchmarks/commands.py --data aquarium --weights best.pt
 
@@ -60,7 +60,8 @@ def main(data: str, files: tuple[str], copies: int) -> None:
         def seconds(*command: object) -> str:
             for leftover in ("out", "cache"):
                 shutil.rmtree(scratch / leftover, ignore_errors=True)
-            return f"{run_watched([[sys.executable, *command]], {'ARO_CACHE_DIR': str(scratch / 'cache')}).seconds:.1f}"
+            usage = run_watched([[sys.executable, *command]], {"ARO_CACHE_DIR": str(scratch / "cache")})
+            return f"{usage.seconds:.1f}"
 
         def aro(*arguments: object) -> str:
             return seconds("-m", "aro_cluster", *arguments)

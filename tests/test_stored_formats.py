@@ -1,6 +1,7 @@
 """What users have stored must open in every later release. Never regenerate these fixtures or values."""
 
 import io
+import re
 import shutil
 import zlib
 from pathlib import Path
@@ -19,7 +20,7 @@ from aro_detector.models.head import decode_boxes, site_table
 from aro_detector.optimizer import FlatOptimizer
 from aro_detector.runtime import Runtime
 from aro_detector.weights import Weights
-from support import new_run
+from support import invoke, new_run
 
 V1 = Path(__file__).parent / "fixtures/v1"
 
@@ -43,6 +44,12 @@ def test_version_1_run(tmp_path):
     assert new_run(open_dataset(str(V1 / "dataset")), tmp_path / "run", **command).ended == run.ended
 
 
+def test_version_2_run():
+    exported = exported_settings(Run.open(str(V1.parent / "v2/run")))
+    assert [exported[key] for key in ("model", "without", "compile", "seed")] == ["msff-lite-s", ("csa",), True, 7]
+    assert exported["hyperparameters"]["enhance"] == "none"
+
+
 def tensors_by_name(model):
     """Values that depend on each tensor's name and shape alone, in place of megabytes of fixture."""
     tensors = model.state_dict()
@@ -54,24 +61,35 @@ def tensors_by_name(model):
     return tensors
 
 
+def version_1(name):
+    return {"aro_weights": 1, "model": name}
+
+
+def version_2(name, *without):
+    return {"aro_weights": 2, "model": name, "without": without, "backbone": None, "enhance": "underwater"}
+
+
 @pytest.mark.parametrize(
-    ("name", "outputs", "layout"),
+    ("header", "outputs", "layout"),
     [
-        ("wbi-yolosf-n", [30.381, 35.5, 1.349, 0.92, 0.45, 0.634, 0.543], -554.62),
-        ("yolov5-n", [33.434, 35.066, 1.152, 1.023, 0.428, 0.647, 0.173], -1060.54),
+        (version_1("wbi-yolosf-n"), [30.381, 35.5, 1.349, 0.92, 0.45, 0.634, 0.543], -554.62),
+        (version_1("yolov5-n"), [33.434, 35.066, 1.152, 1.023, 0.428, 0.647, 0.173], -1060.54),
+        (version_2("msff-lite-s"), [34.938, 31.678, 1.222, 1.515, 1.115, -0.197, 1.348], -817.04),
+        (version_2("msff-lite-g"), [29.894, 36.998, 1.213, 0.797, 0.54, 1.298, 1.431], -2789.89),
+        (version_2("yolov5-lite-s"), [32.952, 34.87, 1.096, 1.045, 0.573, 0.637, 0.12], -921.53),
+        (version_2("yolov5-lite-g"), [33.068, 34.748, 1.315, 0.797, 0.228, 0.774, 0.579], -919.49),
+        (version_2("wbi-yolosf-n", "bifpn", "frelu"), [29.537, 34.767, 1.403, 1.003, 0.466, 0.76, 0.551], -459.72),
     ],
 )
-def test_version_1_weights_and_checkpoints_keep_their_meaning(name, outputs, layout):
-    model, cpu, file = build_model(Architecture(name), 2), torch.device("cpu"), io.BytesIO()
-    content = {
-        "model": name,
-        "classes": ["a", "b"],
-        "imgsz": 64,
-        "nms_iou": 0.5,
-        "tensors": tensors_by_name(model),
-    }
-    torch.save({"aro_weights": 1, **content}, file)
-    loaded = Weights.from_bytes(file.getvalue(), "v1.pt").for_inference(cpu)
+def test_weights_and_checkpoints_keep_their_meaning(header, outputs, layout):
+    model = build_model(Architecture(header["model"], header.get("without", ())), 2)
+    cpu, file = torch.device("cpu"), io.BytesIO()
+    torch.save(
+        header | {"classes": ["a", "b"], "imgsz": 64, "nms_iou": 0.5, "tensors": tensors_by_name(model)}, file
+    )
+    weights = Weights.from_bytes(file.getvalue(), "stored.pt")
+    assert weights.enhance == header.get("enhance", "none")
+    loaded = weights.for_inference(cpu)
     raw = loaded(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64))[0].T
     decoded = torch.cat([decode_boxes(raw[:4], site_table(loaded.anchors, 64, 64).T), raw[4:]])
     flat = FlatOptimizer(model, "muon", Runtime(cpu, 1, "fp32")).state["weights"].double()
@@ -79,3 +97,14 @@ def test_version_1_weights_and_checkpoints_keep_their_meaning(name, outputs, lay
     assert (flat @ torch.linspace(-1, 1, len(flat)).double().mul(999).sin()).item() == pytest.approx(
         layout, abs=0.05
     )
+
+
+def test_a_training_folder_from_before_the_newer_settings_goes_on(scenes, tmp_path):
+    command = "train", "--data", scenes, "--out", tmp_path, "--imgsz", 64, "--epochs", 1, "--model", "yolov5-n"
+    first = invoke(*command).stdout
+    settings = (tmp_path / "settings.yaml").read_text()
+    older = re.sub(r"(?m)^ *(without|backbone|compile|enhance|copy_paste):.*\n", "", settings)
+    assert older.count("\n") == settings.count("\n") - 5
+    (tmp_path / "settings.yaml").write_text(older)
+    again = invoke(*command)
+    assert (again.stdout, "after epoch 1" in again.stderr) == (first, True)

@@ -3,6 +3,7 @@
 The file holds the pixels, an index in MessagePack, and a CRC-32 of both.
 """
 
+import hashlib
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -46,7 +47,9 @@ class DecodedSplit:
         samples = dataset.samples(split)
         self.shape = dataset.summary.splits[split].images, imgsz, imgsz, 3
         self.nbytes = int(np.prod(self.shape))
-        entry = CacheEntry(f"{dataset.summary.fingerprint}-{split}-{enhancement}-{imgsz}.decoded{_LAYOUT}")
+        # The parts come from a manifest and a weights file, and must not be able to name a path.
+        key = hashlib.sha256(f"{dataset.summary.fingerprint} {split} {enhancement}".encode()).hexdigest()
+        entry = CacheEntry(f"{key}-{imgsz}.decoded{_LAYOUT}")
         with entry.lock:
             self._lease = entry.lease()
             if not _is_sound(entry.path):

@@ -1,6 +1,5 @@
 """The images and videos that a user points at, and a folder for what is made of them."""
 
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -82,16 +81,16 @@ def write_image(path: Path, image: Image) -> None:
 class Video:
     def __init__(self, path: Path) -> None:
         self._path, self._capture = path, cv2.VideoCapture(_path_text(path))
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         self.frame_rate = self._capture.get(cv2.CAP_PROP_FPS) or _USUAL_FRAME_RATE
 
     def frames(self) -> Iterator[Image]:
-        for count in itertools.count():
-            found, frame = self._capture.read()
-            if not found:
-                if not count:
-                    raise AroError(f"{self._path}: not a readable video. Replace or remove it.")
-                return
+        count = 0
+        while (frame := self._capture.read()[1]) is not None:
+            count += 1
             yield cast(Image, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
+        if not count:
+            raise AroError(f"{self._path}: not a readable video. Replace or remove it.")
 
 
 class VideoWriter:

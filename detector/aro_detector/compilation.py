@@ -1,8 +1,6 @@
 """`torch.compile`: when it repays its minutes, and how it is kept repeatable."""
 
-import importlib.util
 import os
-import shutil
 from collections.abc import Callable
 
 import torch
@@ -13,13 +11,20 @@ from aro_datasets.cache import cache_folder
 _BREAK_EVEN_PIXELS = 500_000 * 640**2
 """At size n: two minutes of compiling against an estimated 0.25 ms saved on each 640 px image."""
 _RELATIVE_COST = {"n": 1, "s": 2, "g": 2, "m": 3, "l": 4}
-_MAX_SHAPES = 4096
+_OLDEST_FOR_TRITON = 8, 0
+_DYNAMO = {
+    # A machine that lacks a compiler, or Python's headers, logs that and trains without.
+    "suppress_errors": True,
+    # One for each batch size.
+    "recompile_limit": 4096,
+    "accumulated_recompile_limit": 4096,
+}
 
 
 def repays(device: torch.device, size: str, pixels: float) -> bool:
     """`pixels` is all that this device will train on. On a CPU, compiled code gains too little."""
     long_enough = pixels * _RELATIVE_COST[size] >= _BREAK_EVEN_PIXELS
-    return long_enough and device.type == "cuda" and _triton_works(device)
+    return long_enough and device.type == "cuda" and torch.cuda.get_device_capability(device) >= _OLDEST_FOR_TRITON
 
 
 def keep_compiled_code_on_the_node() -> None:
@@ -29,14 +34,5 @@ def keep_compiled_code_on_the_node() -> None:
 
 def compiled(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
     # Inductor would otherwise choose between reductions by timing them, and their rounding differs.
-    fast = torch.compile(function, fullgraph=True, dynamic=False, options={"deterministic": True})
-    limits = dict.fromkeys(["recompile_limit", "accumulated_recompile_limit"], _MAX_SHAPES)
-    return torch._dynamo.config.patch(limits)(fast)
-
-
-def _triton_works(device: torch.device) -> bool:
-    """It builds its launchers with the C compiler, and supports Ampere and later."""
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    return (
-        bool(compiler and importlib.util.find_spec("triton")) and torch.cuda.get_device_capability(device)[0] >= 8
-    )
+    fast = torch.compile(function, dynamic=False, options={"deterministic": True})
+    return torch._dynamo.config.patch(_DYNAMO)(fast)

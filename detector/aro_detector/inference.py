@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -16,15 +17,20 @@ from aro_detector.nms import diou_nms
 
 MIN_SCORE = 0.001
 
-_CANDIDATES = 2048
+_CANDIDATES, _DETECTIONS = 2048, 300
+_PREDICTED_CANDIDATES, _PREDICTED_DETECTIONS = 50_000, 5000
 _CPU_PIXELS_PER_PASS, _GPU_PIXELS_PER_PASS = 1 << 19, 1 << 23
 
 
-def best_candidates(outputs: Tensor, sites: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def best_candidates(outputs: Tensor, sites: Tensor, confidence: float | None) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes (4, images, candidates), scores and labels of the likeliest (site, class) pairs, best first."""
     scores = class_scores(outputs).nan_to_num(0)
     class_count = scores.shape[-1]
-    scores, pairs = scores.flatten(1).topk(min(_CANDIDATES, scores[0].numel()), 1)
+    scores, count = scores.flatten(1), _CANDIDATES
+    if confidence is not None:
+        scores = scores * (scores >= confidence)
+        count = int(scores.count_nonzero(1).max().clamp(1, _PREDICTED_CANDIDATES))
+    scores, pairs = scores.topk(min(count, scores.shape[1]), 1)
     site = pairs // class_count
     logits = outputs[..., :OBJECTNESS].movedim(-1, 0).gather(2, site.expand(OBJECTNESS, -1, -1))
     return decode_boxes(logits.nan_to_num(0), sites.T[:, site]), scores, pairs % class_count
@@ -35,7 +41,7 @@ def detect(model: Detector, images: Tensor, nms_iou: Tensor | float, confidence:
     """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
 
     `images` is (images, height, width, 3) uint8. The model runs in fp16 on a GPU and in fp32 on a CPU.
-    A `confidence` spares the work on boxes below it, but makes shapes depend on the images.
+    With a `confidence`, the work follows the number of boxes above it. Without, shapes are fixed.
     """
     count, height, width, _ = images.shape
     sites = site_table(model.anchors, height, width)
@@ -44,13 +50,14 @@ def detect(model: Detector, images: Tensor, nms_iou: Tensor | float, confidence:
     for part in images.chunk(passes):
         with torch.autocast("cuda", torch.float16, images.is_cuda, cache_enabled=False):
             outputs = model(part.permute(0, 3, 1, 2) / 255)
-        parts.append(best_candidates(outputs, sites))
-    boxes, scores, labels = (torch.cat(field, -2) for field in zip(*parts, strict=True))
-    if confidence is not None:
-        count = max(1, int((scores >= confidence).sum(1).max()))
-        boxes, scores, labels = boxes[..., :count], scores[:, :count], labels[:, :count]
-        scores = scores * (scores >= confidence)
-    kept, scores = diou_nms(boxes, scores, labels, nms_iou, stop_early=confidence is not None)
+        parts.append(best_candidates(outputs, sites, confidence))
+    longest = max(scores.shape[1] for _, scores, _ in parts)
+    boxes, scores, labels = (
+        torch.cat([F.pad(each, (0, longest - each.shape[-1])) for each in field], -2)
+        for field in zip(*parts, strict=True)
+    )
+    most = _DETECTIONS if confidence is None else _PREDICTED_DETECTIONS
+    kept, scores = diou_nms(boxes, scores, labels, nms_iou, most, stop_early=confidence is not None)
     return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
 
 

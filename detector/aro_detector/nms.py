@@ -3,15 +3,13 @@
 import torch
 from torch import Tensor
 
-MAX_DETECTIONS = 300
-
 
 def diou_nms(
-    boxes: Tensor, scores: Tensor, labels: Tensor, threshold: Tensor | float, stop_early: bool = False
+    boxes: Tensor, scores: Tensor, labels: Tensor, threshold: Tensor | float, most: int, stop_early: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Greedy DIoU-NMS within each class. `boxes` is (4, images, candidates): centres and sizes.
 
-    Returns the survivors' indices and scores, (images, at most MAX_DETECTIONS). Unused places score zero.
+    Returns the survivors' indices and scores, (images, up to `most`). Unused places score zero.
     The loop is most of a validation's operations, so it works in place, and on floats only.
     """
     table = torch.cat([boxes, (boxes[2] * boxes[3])[None], labels[None].to(boxes.dtype)])
@@ -21,7 +19,7 @@ def diou_nms(
     overlap, scratch = torch.empty_like(area), torch.empty_like(area)
     remaining = scores.clone()
     survivors, survivor_scores = [], []
-    for _ in range(min(MAX_DETECTIONS, scores.shape[1])):
+    for _ in range(min(most, scores.shape[1])):
         score, best = remaining.max(1, keepdim=True)
         survivors.append(best)
         survivor_scores.append(score)

@@ -3,7 +3,7 @@
 import io
 import zipfile
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import torch
@@ -13,6 +13,7 @@ from aro_datasets.errors import AroError, refuse_newer
 from aro_detector.architecture import Architecture
 from aro_detector.models import build_model
 from aro_detector.models.detector import Detector
+from aro_detector.settings import MAX_STRIDE
 
 FORMAT_VERSIONS = {"weights": 2, "checkpoint": 1}
 
@@ -36,6 +37,14 @@ def unpack(kind: str, data: bytes, name: str) -> dict[str, Any]:
     return content
 
 
+class _Header(msgspec.Struct):
+    classes: list[str]
+    imgsz: Annotated[int, msgspec.Meta(ge=64, le=4096, multiple_of=MAX_STRIDE)]
+    nms_iou: float
+    tensors: dict[str, Any]
+    enhance: Literal["none", "underwater"] = "none"
+
+
 @dataclass(frozen=True)
 class Weights:
     architecture: Architecture
@@ -54,14 +63,17 @@ class Weights:
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Weights":
         content = unpack("weights", data, name)
-        named = {key: content.pop(key) for key in Architecture.__struct_fields__ if key in content}
-        return cls(Architecture(**named), **content)
+        try:
+            architecture, header = msgspec.convert(content, Architecture), msgspec.convert(content, _Header)
+        except msgspec.ValidationError as error:
+            raise AroError(f"{name} is not a weights file written by aro: {error}.") from error
+        return cls(architecture, **msgspec.structs.asdict(header))
 
     def model(self) -> Detector:
         if not self.classes:
             raise AroError("The weights hold only a pretrained backbone. Train a detector with `aro train`.")
         model = build_model(self.architecture, len(self.classes))
-        model.load_state_dict(self.tensors)
+        self._load(model, self.tensors)
         return model
 
     def for_inference(self, device: torch.device) -> Detector:
@@ -79,4 +91,10 @@ class Weights:
             tensors = {
                 name: each for name, each in tensors.items() if "head.outputs." not in name and name != "anchors"
             }
-        model.load_state_dict(model.state_dict() | tensors)
+        self._load(model, model.state_dict() | tensors)
+
+    def _load(self, model: Detector, tensors: dict[str, Tensor]) -> None:
+        try:
+            model.load_state_dict(tensors)
+        except RuntimeError as error:  # Another release of timm may lay its network out differently.
+            raise AroError(f"The weights do not fit `{self.architecture.flags}`. {str(error)[:300]}") from error

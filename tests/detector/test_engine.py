@@ -165,11 +165,11 @@ def test_running_out_of_memory_frees_the_engine(data, cold, monkeypatch):
     assert [bench.engine for bench in workshop._idle] == [None]
 
 
-@pytest.mark.parametrize("rule", ["muon", "sgd"])
-def test_the_step_and_the_validation_run_without_values(dataset, rule):
+@pytest.mark.parametrize(("model", "rule"), [("wbi-yolosf-n", "muon"), ("msff-lite-s", "sgd")])
+def test_the_step_and_the_validation_run_without_values(dataset, model, rule):
     """Meta tensors have none, and do not mix with the CPU's."""
     meta = torch.device("meta")
-    training = trainer(TrainingData(dataset, 64, meta), Runtime(meta, 1, "fp32"), optimizer=rule)
+    training = trainer(TrainingData(dataset, 64, meta), Runtime(meta, 1, "fp32"), model, optimizer=rule)
     with training.engine() as (engine, _):
         engine.step()
         assert engine.batch_loss().is_meta
@@ -183,7 +183,9 @@ def test_one_compiled_graph_serves_all_hyperparameters_and_lanes(data, monkeypat
         graphs.append(graph)
         return graph
 
-    monkeypatch.setattr(torch, "compile", lambda work, options, **rest: plain(work, backend=count, **rest))
+    monkeypatch.setattr(
+        torch, "compile", lambda work, options, **rest: plain(work, backend=count, fullgraph=True, **rest)
+    )
     runtime = dataclasses.replace(CPU, compiled=True)
     with trainer(data, runtime).engine() as (neighbour, _):
         neighbour.step()
@@ -192,17 +194,36 @@ def test_one_compiled_graph_serves_all_hyperparameters_and_lanes(data, monkeypat
     assert results[-1] == run(data, CPU, TRIALS[-1])
 
 
-@pytest.mark.cuda
-def test_compiled_kernels_give_the_eager_loss_and_repeat(dataset):
+@pytest.mark.parametrize(
+    "where", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "slow")]
+)
+def test_compiled_kernels_give_the_eager_loss_and_repeat(dataset, where, monkeypatch):
+    monkeypatch.setitem(compilation._DYNAMO, "suppress_errors", False)
     eager = start_runtime(options=TrainOptions(precision="fp32"))
     data, compiled = TrainingData(dataset, 64, eager.device), dataclasses.replace(eager, compiled=True)
-    slow, fast, again = (outcome(trainer(data, each, "yolov5-n", lr=1e-6)) for each in (eager, compiled, compiled))
+    values = {"model": "yolov5-n", "lr": 1e-6, "copy_paste": 0.5}
+    slow, fast, again = (outcome(trainer(data, each, **values)) for each in (eager, compiled, compiled))
     assert fast == again
     assert fast[0][0]["loss"] == pytest.approx(slow[0][0]["loss"], rel=0.02)
 
 
+def test_without_a_working_compiler_it_trains_all_the_same(data, monkeypatch):
+    def fail(graph, inputs):
+        raise RuntimeError("Python.h: No such file or directory")
+
+    plain = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda work, options, **rest: plain(work, backend=fail, **rest))
+    try:
+        compiled, eager = (
+            outcome(trainer(data, each, "yolov5-n")) for each in (dataclasses.replace(CPU, compiled=True), CPU)
+        )
+    finally:
+        torch._dynamo.reset()
+    assert compiled == eager
+
+
 def test_compiling_is_left_for_long_gpu_runs(monkeypatch):
-    monkeypatch.setattr(compilation, "_triton_works", lambda device: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     trial, gpu = 448 * 100 * 640**2, torch.device("cuda")
     assert [compilation.repays(gpu, "n", trials * trial) for trials in (1, 30)] == [False, True]
     assert not compilation.repays(CPU.device, "n", 1000 * trial)

@@ -25,7 +25,7 @@ def test_batched_nms_equals_the_plain_loop():
     rng = np.random.default_rng(0)
     boxes, scores, labels = rng.uniform(10, 30, (3, 80, 4)), rng.random((3, 80)), rng.integers(0, 2, (3, 80))
     kept, kept_scores = diou_nms(
-        torch.tensor(boxes).movedim(-1, 0), torch.tensor(scores), torch.tensor(labels), 0.3
+        torch.tensor(boxes).movedim(-1, 0), torch.tensor(scores), torch.tensor(labels), 0.3, 300
     )
     for image in range(3):
         expected = []
@@ -110,3 +110,16 @@ def test_detections_are_in_the_original_image(tmp_path):
         in_original_pixels(detect(model, torch.tensor(split.mapped()), 0.5), split.sizes, split.original_sizes),
         [[0, 80, 120, 80, 160, 1, 1]],
     )
+
+
+def test_prediction_keeps_a_crowd_of_thousands():
+    def model(images):
+        outputs = torch.full((len(images), 6300, 6), -30.0)
+        outputs[..., :4] = 0
+        outputs[:, : 3 * 1600, 4:] = 3 * images[:, :1, 0, :1] - 1.5  # Three anchors in each of the finest cells.
+        return outputs
+
+    model.anchors = torch.full((3, 3, 2), 6.0)
+    images = torch.zeros(6, 320, 320, 3, dtype=torch.uint8)
+    images[-1] = 255
+    assert detect(model, images, 0.5, confidence=0.25)[..., 4].count_nonzero(1).tolist() == [0] * 5 + [1600]

@@ -15,7 +15,7 @@ from aro_detector.evaluation import evaluate
 from aro_detector.hyperparameters import hyperparameters_of
 from aro_detector.runtime import start_runtime
 from aro_detector.trainer import DivergedError
-from aro_detector.weights import Weights
+from aro_detector.weights import Weights, pack, unpack
 from trainings import outcome, trainer
 
 
@@ -122,6 +122,15 @@ def test_foreign_and_damaged_weights_are_refused_and_run_no_code(data, tmp_path)
         with pytest.raises(AroError, match="damaged, or is not a weights file"):
             Weights.from_bytes(content, "x.pt")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "change", [{"enhance": "../x"}, {"imgsz": 10**6}, {"backbone": "hf-hub:a/b"}, {"classes": ["a"]}]
+)
+def test_weights_that_misdescribe_themselves_are_refused(data, change):
+    content = unpack("weights", trainer(data).weights().to_bytes(), "x.pt")
+    with pytest.raises(AroError, match=r"not a weights file|must be timm/NAME|do not fit"):
+        Weights.from_bytes(pack("weights", content | change), "x.pt").model()
 
 
 def test_training_needs_neither_ray_nor_boto3(scenes, tmp_path):
