@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 Image = NDArray[np.uint8]
 
 _LEVELS = np.arange(256.0)
+_FULL = 0, 255
 _THETA = 0.6
-_STEEPEST_MONOTONE = 0.8
-"""Above this coefficient the printed gamma curve turns back, and swaps light with dark."""
+_LEAST_SLOPE = 0.5
 _TAILS = 0.002, 0.998
-_LEAST_SPREAD = 8
-"""In levels. Stretching less would only amplify noise."""
+_MOST_GAIN = 3.0
+"""Of any one step. A channel that the water has emptied holds only noise to amplify."""
 
 
 def enhance(image: Image, method: str = "underwater") -> Image:
@@ -25,13 +25,19 @@ def enhance(image: Image, method: str = "underwater") -> Image:
 def balance_white(image: Image) -> Image:
     """Grey world (eq. 1)."""
     means = _means(image)
-    return _mapped(image, _LEVELS[:, None] * means.mean() / means)
+    return _mapped(image, _LEVELS[:, None] * np.minimum(means.mean() / means, _MOST_GAIN))
+
+
+def printed_gamma_curve(mean: float) -> NDArray[np.float64]:
+    """Eqs. 2-5 for each level, in an image with that mean level."""
+    coefficient = 1 - _THETA * min(mean, 255 - mean) / 255
+    return 255 * (_LEVELS / 255) ** (1 / np.maximum(1 + coefficient * np.cos(np.pi * _LEVELS / 255), 1e-9))
 
 
 def gamma_curve(mean: float) -> NDArray[np.float64]:
-    """Eqs. 2-5 for each level, in an image with that mean level."""
-    coefficient = min(1 - _THETA * min(mean, 255 - mean) / 255, _STEEPEST_MONOTONE)
-    return 255 * (_LEVELS / 255) ** (1 / (1 + coefficient * np.cos(np.pi * _LEVELS / 255)))
+    """The printed curve with a floor on its slope. Without one it erases the midtones, or turns them around."""
+    rise = np.maximum(np.diff(printed_gamma_curve(mean)), _LEAST_SLOPE).cumsum()
+    return np.append(0, 255 * rise / rise[-1])
 
 
 def correct_gamma(image: Image) -> Image:
@@ -41,13 +47,14 @@ def correct_gamma(image: Image) -> Image:
 def correct_colour(image: Image) -> Image:
     """Unsupervised colour correction: balance towards blue, stretch each channel, then stretch in HSI."""
     means = _means(image)
-    return stretch_saturation_and_intensity(stretch_channels(_mapped(image, _LEVELS[:, None] * means[2] / means)))
+    balanced = _mapped(image, _LEVELS[:, None] * np.clip(means[2] / means, 1 / _MOST_GAIN, _MOST_GAIN))
+    return stretch_saturation_and_intensity(stretch_channels(balanced))
 
 
 def stretch_channels(image: Image) -> Image:
     """Red upward only, green both ways, and blue downward only."""
     red, green, blue = (_tails(image, channel) for channel in range(3))
-    curves = _stretch(red, (red[0], 255)), _stretch(green, (0, 255)), _stretch(blue, (0, blue[1]))
+    curves = [_stretch(_LEVELS, *spans) for spans in ((red, (red[0], 255)), (green, _FULL), (blue, (0, blue[1])))]
     return _mapped(image, np.stack(curves, 1))
 
 
@@ -57,7 +64,9 @@ def stretch_saturation_and_intensity(image: Image) -> Image:
     intensity = (channels[0] + channels[1] + channels[2]) / 3
     chroma = intensity - np.minimum(np.minimum(channels[0], channels[1]), channels[2])
     saturation = 255 * chroma / np.maximum(intensity, 1e-6)
-    new_intensity, new_saturation = (_stretched(plane) for plane in (intensity, saturation))
+    new_intensity, new_saturation = (
+        _stretch(plane, _tails(_levels(plane)), _FULL) for plane in (intensity, saturation)
+    )
     gain = new_intensity * new_saturation / 255 / np.maximum(chroma, 1e-6)
     return _levels(cv2.merge([new_intensity + (channel - intensity) * gain for channel in channels]))
 
@@ -80,16 +89,19 @@ def _tails(image: Image, channel: int = 0) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _stretch(source: tuple[float, float], target: tuple[float, float]) -> NDArray[np.float64]:
-    return _LEVELS if source[1] - source[0] < _LEAST_SPREAD else np.interp(_LEVELS, source, target)
+def _stretch(
+    values: NDArray[np.floating], source: tuple[float, float], target: tuple[float, float]
+) -> NDArray[np.floating]:
+    """Linearly from the source's span to the target's, or as far towards it as the gain may go."""
+    spread, room = source[1] - source[0], target[1] - target[0]
+    if spread in (0, room):
+        return values
+    gain = min(room / spread, _MOST_GAIN)
+    low = source[0] + (target[0] - source[0]) * (gain - 1) / (room / spread - 1)
+    return (low + (values - source[0]) * gain).clip(*target)
 
 
-def _stretched(plane: NDArray[np.floating]) -> NDArray[np.floating]:
-    low, high = _tails(_levels(plane))
-    return plane if high - low < _LEAST_SPREAD else ((plane - low) * (255 / (high - low))).clip(0, 255)
-
-
-def _mapped(image: Image, curves: NDArray[np.float64]) -> Image:
+def _mapped(image: Image, curves: NDArray[np.floating]) -> Image:
     return cast(Image, cv2.LUT(image, _levels(curves)[None]))
 
 

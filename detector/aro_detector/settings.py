@@ -11,7 +11,7 @@ from aro_detector.architecture import Architecture
 from aro_detector.hyperparameters import effective_values
 
 MAX_STRIDE = 32
-DEFAULT_CONFIDENCE = 0.25
+DEFAULT_CONFIDENCE = 0.5
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]

@@ -70,7 +70,7 @@ def test_predict_finds_the_objects_of_a_folder_in_both_formats(file, scenes, sam
     out = tmp_path / "out"
     assert invoke("predict", file, scenes / "train", "--out", out, "--heatmaps").exit_code == 0
     rows = read_table(out, "predictions.parquet")
-    assert min(row["score"] for row in rows) >= 0.25
+    assert min(row["score"] for row in rows) >= 0.5
     by_image = [[row for row in rows if row["source"] == f"images/{sample.name}"] for sample, _ in samples]
     assert (
         np.mean([share_found(own, each[0].annotation) for own, each in zip(by_image, samples, strict=True)]) > 0.6

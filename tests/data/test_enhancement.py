@@ -32,25 +32,38 @@ def test_white_balance_follows_equation_1(murky):
     np.testing.assert_allclose(enhancement.balance_white(murky), murky * means.sum() / (3 * means), atol=0.51)
 
 
-@pytest.mark.parametrize("mean", [86, 100, 127.5, 150, 169])
-def test_gamma_follows_equations_2_to_5_where_they_are_monotone(mean):
-    np.testing.assert_allclose(enhancement.gamma_curve(mean), [printed_gamma(level, mean) for level in range(256)])
+@pytest.mark.parametrize("mean", [5, 25, 100, 127.5, 150, 240])
+def test_gamma_has_the_shape_of_equations_2_to_5_wherever_they_rise_enough(mean):
+    printed = np.array([printed_gamma(level, mean) for level in range(256)])
+    np.testing.assert_allclose(enhancement.printed_gamma_curve(mean), printed)
+    steep = np.diff(printed) > 0.5
+    ratios = np.diff(enhancement.gamma_curve(mean))[steep] / np.diff(printed)[steep]
+    assert steep.sum() > 60
+    np.testing.assert_allclose(ratios, ratios[0])
 
 
-def test_gamma_is_monotone_on_every_image():
+def test_gamma_is_monotone_and_keeps_contrast_on_every_image():
     assert printed_gamma(128, 25) > printed_gamma(230, 25)
     for mean in range(256):
         curve = enhancement.gamma_curve(mean)
-        assert (curve[0], curve[-1]) == (0, 255)
-        assert (np.diff(curve) > 0).all()
+        assert (curve[0], curve[-1]) == pytest.approx((0, 255))
+        assert np.diff(curve).min() > 0.25
+
+
+def test_no_step_blows_up_the_noise_of_an_empty_channel(murky):
+    murky[..., 0] %= 3
+    for step in (enhancement.balance_white, enhancement.stretch_channels):
+        assert step(murky)[..., 0].max() == 6
 
 
 def test_red_is_stretched_upward_blue_downward_and_green_both_ways(murky):
+    murky[..., 0] *= 2
     stretched = enhancement.stretch_channels(murky)
-    assert (stretched.min((0, 1)).tolist(), stretched.max((0, 1)).tolist()) == ([10, 0, 0], [255, 255, 199])
+    assert (stretched.min((0, 1)).tolist(), stretched.max((0, 1)).tolist()) == ([20, 0, 0], [255, 255, 199])
 
 
 def test_the_stretch_in_hsi_is_linear_and_keeps_the_hue(murky):
+    murky = (murky * np.linspace(0.5, 1.25, 64)[:, None]).astype(np.uint8)  # Else the gain would hit its limit.
     stretched = enhancement.stretch_saturation_and_intensity(murky)
     plain = ((stretched.max(-1) < 255) & (stretched.min(-1) > 20) & (np.ptp(stretched, axis=-1) > 40)).flatten()
     (hue, *before), (new_hue, *after) = hsi(murky), hsi(stretched)
@@ -69,7 +82,8 @@ def test_a_flat_image_stays_flat_and_has_finite_scores(colour, size):
     assert (enhanced == enhanced[0, 0]).all()
     assert np.isfinite([quality.uiqm(enhanced), quality.uciqe(enhanced)]).all()
     if len(set(colour)) == 1:
-        assert enhanced[0, 0].tolist() == list(colour)
+        assert enhanced[0, 0].tolist() == [pytest.approx(colour[0], abs=5)] * 3
+        assert np.ptp(enhanced) == 0
 
 
 def test_uiqm_equals_a_plain_calculation(murky):
