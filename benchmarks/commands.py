@@ -52,10 +52,12 @@ def main(data: str, files: tuple[str], copies: int) -> None:
         ultralytics = import_offline(name, machine.cores)
         from ultralytics.nn.tasks import DetectionModel
 
-        peers = {peer: ultralytics.YOLO(f"{peer}.yaml") for peer in PEERS}
-        for peer, model in peers.items():
-            model.model = DetectionModel(f"{peer}.yaml", nc=len(ours[0].classes), verbose=False)
-            model.save(scratch / f"{peer}.pt")
+        # It takes a file that is named after a model for one to download.
+        peer_files = {each: scratch / f"peer{number}.pt" for number, each in enumerate(PEERS)}
+        for each, file in peer_files.items():
+            model = ultralytics.YOLO(f"{each}.yaml")
+            model.model = DetectionModel(f"{each}.yaml", nc=len(ours[0].classes), verbose=False)
+            model.save(file)
 
         def seconds(*command: object) -> str:
             for leftover in ("out", "cache"):
@@ -67,9 +69,7 @@ def main(data: str, files: tuple[str], copies: int) -> None:
             return seconds("-m", "aro_cluster", *arguments)
 
         def peer(mode: str, source: object) -> str:
-            return seconds(
-                "-c", _PEER_PROGRAM, name, machine.cores, scratch / f"{PEERS[0]}.pt", mode, source, imgsz
-            )
+            return seconds("-c", _PEER_PROGRAM, name, machine.cores, peer_files[PEERS[0]], mode, source, imgsz)
 
         small, large = (write_yolo(dataset, scratch / f"data{count}", count) for count in (1, copies))
         timed = [("eval", aro("eval", files[0], "--data", small), peer("val", small))]
@@ -87,9 +87,7 @@ def main(data: str, files: tuple[str], copies: int) -> None:
             each.architecture.model: Predictor(each, imgsz).predict for each in ours
         }
         for each in PEERS:
-            predictors[each] = partial(
-                ultralytics.YOLO(scratch / f"{each}.pt").predict, imgsz=imgsz, verbose=False
-            )
+            predictors[each] = partial(ultralytics.YOLO(peer_files[each]).predict, imgsz=imgsz, verbose=False)
         frames = [decode(sample.image, sample.name) for sample in dataset.samples("val")]
         medians = {
             model: statistics.median(timeit.timeit(partial(predict, frame), number=1) for frame in frames)

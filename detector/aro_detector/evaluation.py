@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.flop_counter import FlopCounterMode
 
 from aro_datasets.dataset import Dataset
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.errors import AroError
 from aro_datasets.images import decode
 from aro_detector.data import ImageSource
+from aro_detector.flops import FlopCounter
 from aro_detector.inference import SplitDetector, in_original_pixels
 from aro_detector.lanes import Lane
 from aro_detector.metrics import Curves, Scorer, Scores
@@ -87,10 +87,9 @@ def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float6
 
 
 def _gflops(predictor: Predictor) -> float:
-    """Of convolutions and matrix products on one square image, counting a multiply-add as two."""
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounter() as counter:
         predictor.model(torch.zeros(1, 3, predictor.imgsz, predictor.imgsz, device=predictor.device))
-    return counter.get_total_flops() / 1e9
+    return counter.flops / 1e9
 
 
 def _frames_a_second(predictor: Predictor, dataset: Dataset, split: str) -> float:

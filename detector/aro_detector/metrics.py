@@ -95,6 +95,8 @@ class Scorer:
     def _evaluate(self, detections: Array) -> tuple[hotcoco.COCOeval, Array]:
         """Also gives the precision by IoU threshold, recall and class, for the classes that have boxes."""
         evaluation = hotcoco.COCOeval(self._truth, self._truth.load_res(detections), "bbox")
+        params = evaluation.params
+        params.area_rng, params.area_rng_lbl, params.max_dets = params.area_rng[:1], ["all"], [100]
         evaluation.evaluate()
         evaluation.accumulate()
         assert evaluation.eval is not None
@@ -104,10 +106,9 @@ class Scorer:
 
 def _counts_by_confidence(evaluation: hotcoco.COCOeval, labels: list[int]) -> Any:
     """(2, labels, CONFIDENCES): the right detections at IoU 0.5, and all of them but those on a crowd."""
-    all_sizes = evaluation.params.area_rng[0]
     matches: dict[int, list[tuple[float, bool]]] = defaultdict(list)
     for each in evaluation.eval_imgs:
-        if each and each["aRng"] == list(all_sizes):
+        if each:
             rows = zip(each["dtScores"], each["dtMatched"][0], each["dtIgnore"][0], strict=True)
             matches[each["category_id"]] += [(score, right) for score, right, ignored in rows if not ignored]
     counts = []

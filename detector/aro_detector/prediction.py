@@ -39,6 +39,7 @@ class Predictor:
         """It uses no torch, so any thread may do it."""
         return Prepared(*letterbox(image, self.imgsz, MAX_STRIDE, self.weights.enhance), image.shape[1::-1])
 
+    @torch.inference_mode()
     def predict_prepared(self, images: Sequence[Prepared]) -> list[Boxes]:
         """Only images of one shape are batched, so that none has its neighbours' padding."""
         by_shape = defaultdict(list)

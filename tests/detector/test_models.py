@@ -2,8 +2,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from aro_detector.architecture import MODEL_NAMES, PARTS, Architecture
+from aro_detector.flops import FlopCounter
 from aro_detector.models import build_model
 from aro_detector.models.blocks import Foldable, FReLU, PoolPyramid, SimAM, drop_blocks, hashed_noise
 from aro_detector.models.necks import BiFPNLayer, WeightedFusion
@@ -35,6 +37,16 @@ def parameter_count(model):
 )
 def test_parameter_counts_are_the_published_ones(name, classes, count, tolerance):
     assert abs(parameter_count(build_model(Architecture(name), classes)) - count) <= tolerance * count
+
+
+@pytest.mark.parametrize(
+    "architecture", [Architecture("msff-lite-s"), Architecture("wbi-yolosf-n", (), "timm/convnext_femto")]
+)
+def test_flops_equal_torchs_count(architecture):
+    model = build_model(architecture, 3).fused()
+    with FlopCounterMode(display=False) as reference, FlopCounter() as ours:
+        model(torch.zeros(1, 3, 64, 96))
+    assert ours.flops == reference.get_total_flops()
 
 
 def test_without_its_parts_the_lite_detector_is_its_baseline():

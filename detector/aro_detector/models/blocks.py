@@ -57,7 +57,8 @@ class Conv(Foldable):
         return conv
 
     def folded(self) -> nn.Module:
-        return nn.Sequential(self.folded_conv(), self.act)
+        act = nn.SiLU(inplace=True) if isinstance(self.act, nn.SiLU) else self.act
+        return nn.Sequential(self.folded_conv(), act)
 
 
 class BatchFreeNorm(nn.GroupNorm):
@@ -79,7 +80,9 @@ class FReLU(nn.Module):
         self.funnel = Conv(channels, channels, 3, act=linear, groups=channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Equal to max(x, funnel), whose backward pass takes several times as long.
+        if not self.training:
+            return torch.maximum(x, self.funnel(x))
+        # The same value. The backward pass of `maximum` takes several times as long.
         return x + F.relu(self.funnel(x) - x)
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 STRIDES = (8, 16, 32)
@@ -62,5 +61,5 @@ def decode_boxes(logits: Tensor, sites: Tensor) -> Tensor:
 
 def class_scores(outputs: Tensor) -> Tensor:
     """Objectness and class both estimate the IoU, so their geometric mean does too."""
-    roots = (F.logsigmoid(outputs[..., OBJECTNESS:]) / 2).exp()  # A plain root has no gradient at zero.
+    roots = outputs[..., OBJECTNESS:].sigmoid().clamp(min=1e-30).sqrt()  # A root has no gradient at zero.
     return roots[..., :1] * roots[..., 1:]

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aro_detector.models.backbones import upsample
-from aro_detector.models.blocks import CSP, Conv
+from aro_detector.models.blocks import CSP, Conv, Foldable
 
 OutputStage = Callable[[int, int, int], nn.Module]
 """Takes a level, counted from the finest, and the numbers of channels in and out."""
@@ -52,20 +52,34 @@ class PANet(Neck):
         return [p3, p4, self.out5(torch.cat([self.down4(p4), top5], 1))]
 
 
-class WeightedFusion(nn.Module):
+class WeightedSum(nn.Module):
+    def __init__(self, weights: Tensor) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(weights, weights.requires_grad)
+
+    def shares(self) -> Tensor:
+        return self.weights
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        first, *rest = self.shares().unbind()
+        total = first * maps[0]
+        for weight, x in zip(rest, maps[1:], strict=True):
+            total = total + weight * x if self.training else total.addcmul_(x, weight)
+        return total
+
+
+class WeightedFusion(WeightedSum, Foldable):
     """Fast normalised fusion (eq. 9)."""
 
     def __init__(self, inputs: int) -> None:
-        super().__init__()
-        self.weights = nn.Parameter(torch.ones(inputs))
+        super().__init__(torch.ones(inputs, requires_grad=True))
 
-    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+    def shares(self) -> Tensor:
         weights = F.relu(self.weights)
-        first, *rest = (weights / (weights.sum() + 1e-4)).unbind()
-        total = first * maps[0]
-        for weight, x in zip(rest, maps[1:], strict=True):
-            total = total + weight * x
-        return total
+        return weights / (weights.sum() + 1e-4)
+
+    def folded(self) -> nn.Module:
+        return WeightedSum(self.shares()).eval()
 
 
 class BiFPNLayer(nn.Module):
