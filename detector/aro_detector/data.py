@@ -1,5 +1,6 @@
 """A split's labels on the device, and its images there or on their way."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -43,11 +44,15 @@ class ImageSource:
         self._on_device = None
         if resident and device.type != "cpu":
             self._on_device = self.buffer(len(self))
-            for ids in np.array_split(np.arange(len(self)), -(-len(self) // block_images(self.imgsz))):
+            for ids in self.even_blocks():
                 self._on_device[ids[0] : ids[-1] + 1] = self._read(ids)
 
     def __len__(self) -> int:
         return self.decoded.shape[0]
+
+    def even_blocks(self) -> list[Indices]:
+        """All the images in order, in the fewest blocks. None is longer than the first."""
+        return np.array_split(np.arange(len(self)), math.ceil(len(self) / block_images(self.imgsz)))
 
     def buffer(self, count: int) -> Tensor:
         return torch.zeros(count, self.imgsz, self.imgsz, 3, dtype=torch.uint8, device=self.device)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from aro_detector.data import ImageSource, block_images
+from aro_detector.data import ImageSource
 from aro_detector.lanes import Lane
 from aro_detector.models.detector import Detector
 from aro_detector.models.head import OBJECTNESS, class_scores, decode_boxes, site_table
@@ -68,8 +68,7 @@ class SplitDetector:
         self, fuse: Callable[[], Detector], nms_iou: Tensor | float, images: ImageSource, lane: Lane
     ) -> None:
         self._lane = lane
-        ids = np.arange(len(images))
-        self._blocks = np.array_split(ids, math.ceil(len(ids) / block_images(images.imgsz)))
+        self._blocks = images.even_blocks()
         self._buffer = images.buffer(len(self._blocks[0]))
         self._fuse = lane.captured(fuse)
         self._model = self._fuse()
