@@ -3,16 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from aro_cluster.tune.scheduler import AROScheduler
     from aro_cluster.tune.searcher import AROSearch
 
-__version__ = "0.2.0"
-__all__ = ["AROSearch", "__version__"]
+__version__ = "0.3.0"
+__all__ = ["AROScheduler", "AROSearch", "__version__"]
 
 
 def __getattr__(name: str) -> Any:
     # Importing Ray takes a second, and most commands never need it.
-    if name == "AROSearch":
-        from aro_cluster.tune.searcher import AROSearch
+    if name in ("AROScheduler", "AROSearch"):
+        from aro_cluster.tune import scheduler
 
-        return AROSearch
+        return getattr(scheduler, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,9 +1,11 @@
 """Helpers that tests share."""
 
+import itertools
 import os
 import subprocess
 import sys
 import time
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,13 +16,21 @@ import pyarrow.parquet as pq
 from click.testing import CliRunner
 
 from aro_cluster.cli import main
+from aro_cluster.run.assignments import assignment_of
+from aro_cluster.run.coordinator import Coordinator, OutOfTimeError
 from aro_cluster.run.creation import create_or_reopen
-from aro_cluster.run.records import Hardware
+from aro_cluster.run.heartbeat import TrialProgress
+from aro_cluster.run.ownership import Ownership
+from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.spec import load_spec
+from aro_cluster.run.trial import run_trial
 from aro_datasets.errors import StoreError
 from aro_datasets.store import open_store
+from aro_detector.hyperparameters import HYPERPARAMETERS
 
 ARO = [sys.executable, "-m", "aro_cluster"]
+TWO_AXES = {each.name: each.default for each in HYPERPARAMETERS if each.name not in ("lr", "backbone_lr")}
+TWO_AXES["mosaic"] = {"default": 0.3}
 
 
 def aro(*arguments, succeeds=True, **options):
@@ -69,10 +79,16 @@ class ToyObjective:
     log: Path
     faults: dict = field(default_factory=dict)
     packs: int = 1
+    noise: float = 0
+    slope: float = 1
+    epoch_seconds: float = 0
 
     def start(self, assignment, checkpoint):
         hardware = Hardware("toy", assignment.threads, "fp32")
-        return _ToyTraining(self, assignment.values["mosaic"], assignment.seed, int(checkpoint or 0), hardware)
+        score = self.slope * assignment.values["mosaic"] + np.random.default_rng(assignment.seed).normal(
+            0, self.noise
+        )
+        return _ToyTraining(self, score, assignment.seed, assignment.epochs, int(checkpoint or 0), hardware)
 
     def trials_at_once(self, assignment, most):
         return min(most, self.packs)
@@ -88,12 +104,21 @@ class _ToyTraining:
     objective: ToyObjective
     score: float
     seed: int
+    length: int
     epoch: int
     hardware: Hardware
 
     def epochs(self):
+        try:
+            yield from self._epochs()
+        finally:
+            with self.objective.log.with_suffix(".closed").open("a") as log:
+                log.write(".")
+
+    def _epochs(self):
         fault = self.objective.faults.get(self.seed, self.objective.faults.get("all"))
-        while self.epoch < 3:
+        while self.epoch < self.length:
+            time.sleep(self.objective.epoch_seconds)
             self.epoch += 1
             with self.objective.log.open("a") as log:
                 log.write(f"{self.seed} {self.epoch} {os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}\n")
@@ -112,8 +137,32 @@ class _ToyTraining:
                     raise MemoryError("the GPU is full")
                 if fault == "wait for two neighbours":
                     wait_for(lambda: len({seed for seed, *_ in self.objective.trained()}) > 2)
-            score = float("nan") if fault == "nan" and self.epoch == 2 else self.score * self.epoch / 3
+            score = float("nan") if fault == "nan" and self.epoch == 2 else self.score * self.epoch / self.length
             yield {"map50": score, "map50_95": score / 2}
 
     def checkpoint(self):
         return str(self.epoch).encode()
+
+    def test_scores(self):
+        """The reverse of validation, so a search that they steered would go the wrong way."""
+        return {"map50": 1 - self.score, "map50_95": (1 - self.score) / 2}
+
+
+def play(run, objective, events=None, **options):
+    """One slot of a search, without Ray. It ends as if killed after that many events."""
+    with Ownership(run, **options) as ownership, suppress(OutOfTimeError):
+        coordinator, count = Coordinator(ownership), itertools.count(1)
+        while candidate := coordinator.next_trial():
+            assignment = assignment_of(run, candidate.trial, threads=1, devices=1)
+            with closing(run_trial(objective, assignment, run.store)) as training:
+                for event in training:
+                    if next(count) == events:
+                        return run
+                    if isinstance(event, TrialEnded):
+                        coordinator.ended(event)
+                    elif isinstance(event, TrialProgress):
+                        coordinator.progressed(event)
+                    elif not coordinator.goes_on(event.if_stopped):
+                        break
+                    coordinator.check_time()
+    return run

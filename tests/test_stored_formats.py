@@ -4,6 +4,7 @@ import io
 import re
 import shutil
 import zlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 from aro_cluster.run.checkpoints import load_checkpoint
+from aro_cluster.run.conclusion import conclusion_of
 from aro_cluster.run.export import exported_settings
 from aro_cluster.run.state import Run
 from aro_datasets.shards import open_dataset
@@ -20,7 +22,7 @@ from aro_detector.models.head import decode_boxes, site_table
 from aro_detector.optimizer import FlatOptimizer
 from aro_detector.runtime import Runtime
 from aro_detector.weights import Weights
-from support import invoke, new_run
+from support import ToyObjective, invoke, new_run, play
 
 V1 = Path(__file__).parent / "fixtures/v1"
 
@@ -48,6 +50,22 @@ def test_version_2_run():
     exported = exported_settings(Run.open(str(V1.parent / "v2/run")))
     assert [exported[key] for key in ("model", "without", "compile", "seed")] == ["msff-lite-s", ("csa",), True, 7]
     assert exported["hyperparameters"]["enhance"] == "none"
+
+
+def test_an_unfinished_version_1_run_goes_on_with_the_published_aro(tmp_path):
+    run = Run.open(str(shutil.copytree(V1 / "run", tmp_path / "run")))
+    run = play(run, ToyObjective(tmp_path / "log"), budget=20, force=True)
+    assert (run.strategy, run.search.checkpoints, run.search.finished) == ("aro-paper", (), True)
+    assert len(conclusion_of(run).fresh_runs) == 4
+
+
+def test_version_3_run():
+    run = Run.open(str(V1.parent / "v3/run"))
+    assert (run.strategy, run.search.checkpoints, run.time_limit, run.over) == ("aro", (4, 7), 3600, True)
+    assert Counter(trial.status for trial in run.ended.values()) == {"complete": 8, "stopped": 3}
+    conclusion = conclusion_of(run)
+    assert (conclusion.outcome, conclusion.trial, conclusion.fresh_runs) == ("better", 6, [9, 10])
+    assert (conclusion.gain.low, conclusion.test["winner"]["map50"]) == pytest.approx((0.1928, 0.2599), abs=1e-4)
 
 
 def tensors_by_name(model):

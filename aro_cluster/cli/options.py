@@ -44,15 +44,15 @@ def given(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _flag(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
     annotation, meta = get_args(field.type)
-    described = msgspec.inspect.type_info(annotation)
+    flag, described = field.encode_name.replace("_", "-"), msgspec.inspect.type_info(annotation)
     if isinstance(described, msgspec.inspect.UnionType):
         described = described.types[0]
     if isinstance(described, msgspec.inspect.BoolType):
-        return click.option(f"--{field.name}/--no-{field.name}", default=None, help=meta.description)
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=meta.description)
     if isinstance(described, msgspec.inspect.VarTupleType):
-        return click.option(f"--{field.name}", multiple=True, help=meta.description)
+        return click.option(f"--{flag}", multiple=True, help=meta.description)
     kind: Any = int if isinstance(described, msgspec.inspect.IntType) else str
     if isinstance(described, msgspec.inspect.LiteralType):
         kind = click.Choice(described.values, case_sensitive=False)
     default = "" if field.default is None else f"  [default: {field.default}]"
-    return click.option(f"--{field.name}", type=kind, help=meta.description + default)
+    return click.option(f"--{flag}", type=kind, help=meta.description + default)

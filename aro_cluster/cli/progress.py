@@ -14,6 +14,7 @@ from aro_cluster.cli.results import standing
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.status import score_of, status_of
+from aro_cluster.search.history import Candidate
 
 _PANEL_SECONDS = 0.5
 _LOG_SECONDS = 30
@@ -31,7 +32,7 @@ def live_progress(ownership: Ownership) -> Iterator[Callable[[], None]]:
         if shown == len(run.ended) and time.monotonic() < due:
             return
         for trial in itertools.islice(run.ended.values(), shown, None):
-            console.print(Text(printable(_ending(trial, run.started[trial.trial].candidate.move))))
+            console.print(Text(printable(_ending(trial, run.started[trial.trial].candidate))))
         shown, due = len(run.ended), time.monotonic() + (_PANEL_SECONDS if console.is_terminal else _LOG_SECONDS)
         lines = standing(status_of(run, ownership.heartbeat()))
         if console.is_terminal:
@@ -43,8 +44,11 @@ def live_progress(ownership: Ownership) -> Iterator[Callable[[], None]]:
         yield refresh
 
 
-def _ending(trial: TrialEnded, move: str) -> str:
-    name = f"Trial {trial.trial} ({'defaults' if move == 'given' else move})"
+def _ending(trial: TrialEnded, candidate: Candidate) -> str:
+    origin = {"given": "defaults", "proof": f"trial {candidate.parent} on a fresh seed"}.get(
+        candidate.move, candidate.move
+    )
+    name = f"Trial {trial.trial} ({origin})"
     if trial.status != "complete":
         return f"{name} {trial.status}: {trial.cause}"
     score = score_of(trial)

@@ -1,6 +1,7 @@
 """aro status, aro export"""
 
 import shlex
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,13 +9,14 @@ import click
 
 from aro_cluster.cli.options import json_option
 from aro_cluster.cli.output import duration, note, result, result_json, scores
+from aro_cluster.run.spec import LARGEST_BUDGET
 
 if TYPE_CHECKING:
     from aro_cluster.run.state import Run
     from aro_cluster.run.status import Score, Status
 
 _LISTED = 8
-_ONE_SEED = "Each score is one seed's, and the best of many is partly luck."
+_WIDTH = 110
 
 
 @click.command()
@@ -38,9 +40,9 @@ def status(location: str, as_json: bool) -> None:
     "--format", "form", type=click.Choice(["aro", "ultralytics", "json"]), default="aro", show_default=True
 )
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
-@click.option("--trial", type=int, help="Export this trial instead of the best.")
+@click.option("--trial", type=int, help="Export this trial instead.")
 def export(location: str, form: str, output: Path | None, trial: int | None) -> None:
-    """Write every setting of the best trial, for `aro train --hyp`.
+    """Write the recommended settings, for `aro train --hyp`.
 
     \b
     Example:
@@ -56,14 +58,11 @@ def export(location: str, form: str, output: Path | None, trial: int | None) -> 
         output.write_text(text, encoding="utf-8")
     else:
         click.echo(text, nl=False)
-    against = (
-        ""
-        if source["defaults_fitness"] is None
-        else f", against {source['defaults_fitness']:.4f} for the defaults"
-    )
-    note(f"Exported trial {source['trial']}: fitness {source['fitness']:.4f}{against}. {_ONE_SEED}")
-    if not source["run_finished"]:
-        note("The search has not finished.")
+    conclusion = source["conclusion"] or {
+        "trial": trial,
+        "summary": "Unconfirmed: it is not the run's recommendation.",
+    }
+    note(f"Exported the settings of trial {conclusion['trial']}. {conclusion['summary']}")
 
 
 def show_status(run: "Run", as_json: bool = False) -> None:
@@ -76,9 +75,16 @@ def show_status(run: "Run", as_json: bool = False) -> None:
         return
     lines = [f"Run       {state.run} ({state.state})", *standing(state)]
     lines += [f"Problem   trial {each.trial} {each.status}: {each.cause}" for each in state.problems[-_LISTED:]]
-    if state.best and state.best != state.defaults:
-        lines.append(f"Note      {_ONE_SEED}")
-    if state.state == "interrupted":
+    if state.best:
+        lines.append(
+            textwrap.fill(
+                state.conclusion.summary, _WIDTH, initial_indent="Result    ", subsequent_indent=" " * 10
+            )
+        )
+    lines += [f"Test      {name}: {scores(**each)}" for name, each in state.conclusion.test.items()]
+    if state.state == "out of time":
+        lines.append(f"Next      aro resume {shlex.quote(state.run)} --time LONGER")
+    elif state.state == "interrupted":
         lines.append(f"Next      aro resume {shlex.quote(state.run)}")
     elif state.state == "finished" and state.best:
         lines.append(f"Next      aro export {shlex.quote(state.run)} -o best.yaml")
@@ -90,10 +96,12 @@ def standing(state: "Status") -> list[str]:
     if state.state == "running":
         counts.append(f"{len(state.running)} running")
     left = f"; about {duration(state.seconds_left)} left" if state.seconds_left else ""
-    lines = [f"Trials    {', '.join(counts)}; {state.spent:.1f} of {state.budget} trainings spent{left}"]
+    budget = "" if state.time_limit and state.budget == LARGEST_BUDGET else f" of {state.budget}"
+    clock = f" in {duration(state.seconds_used)} of {duration(state.time_limit)}" if state.time_limit else ""
+    lines = [f"Trials    {', '.join(counts)}; {state.spent:.1f}{budget} trainings spent{clock}{left}"]
     for each in state.running[:_LISTED]:
         where = (
-            f"epoch {each.epochs}/{state.epochs}, fitness {each.fitness:.4f}, {each.device}"
+            f"epoch {each.epochs}/{each.length}, fitness {each.fitness:.4f}, {each.device}"
             if each.epochs
             else "starting"
         )
@@ -103,8 +111,7 @@ def standing(state: "Status") -> list[str]:
     if state.best and state.best == state.defaults:
         lines.append("Best      the defaults")
     elif state.best:
-        gain = f", {state.best.fitness - state.defaults.fitness:+.4f} over the defaults" if state.defaults else ""
-        lines.append(f"Best      {_score(state.best)}{gain}")
+        lines.append(f"Best      {_score(state.best)}, on one seed")
     return lines
 
 

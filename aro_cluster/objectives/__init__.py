@@ -18,6 +18,9 @@ class Assignment(msgspec.Struct, frozen=True):
     threads: int
     repeats: float = 1
     """About how many trials of the search this device will train."""
+    checkpoints: tuple[int, ...] = ()
+    """The epochs after which the trial may be stopped."""
+    scores_test: bool = False
 
 
 class Training(Protocol):
@@ -31,6 +34,9 @@ class Training(Protocol):
 
     def checkpoint(self) -> bytes:
         """Called between epochs."""
+
+    def test_scores(self) -> Mapping[str, float] | None:
+        """`map50` and `map50_95` on the test split, if there is one. Called after the last epoch."""
 
 
 class Objective(Protocol):

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from aro_cluster.objectives import Assignment
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _warm_data: dict[tuple[str, int], "TrainingData"] = {}
 """By fingerprint and size. It outlives the trial, because Ray reuses the worker."""
 _loading = threading.Lock()
+_warm_store = cache(open_store)
 
 
 def detector_space(spec: RunSpec) -> tuple[list[Parameter], dict[str, Any]]:
@@ -41,12 +43,19 @@ def weights_to_start_from(spec: RunSpec) -> bytes | None:
 class _DetectorTraining:
     trainer: "Trainer"
     hardware: Hardware
+    dataset: ShardedDataset
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
         return self.trainer.epochs()
 
     def checkpoint(self) -> bytes:
         return self.trainer.checkpoint()
+
+    def test_scores(self) -> Mapping[str, float] | None:
+        from aro_detector.evaluation import score_split
+
+        test = self.dataset.summary.splits.get("test")
+        return score_split(self.trainer.weights(), self.dataset, "test") if test and test.boxes else None
 
 
 @dataclass(frozen=True)
@@ -62,12 +71,16 @@ class DetectorObjective:
             trainer.restore(checkpoint, "The trial's checkpoint")
         runtime = trainer.blueprint.runtime
         hardware = Hardware(runtime.device_name, runtime.threads, runtime.precision, runtime.compiled)
-        return _DetectorTraining(trainer, hardware)
+        return _DetectorTraining(trainer, hardware, self._dataset)
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:
         from aro_detector.packing import trials_at_once
 
         return trials_at_once(self._trainer(assignment), most)
+
+    @property
+    def _dataset(self) -> ShardedDataset:
+        return ShardedDataset(_warm_store(self.shards_location), self.manifest)
 
     def _trainer(self, assignment: Assignment) -> "Trainer":
         from aro_detector.data import TrainingData
@@ -85,9 +98,8 @@ class DetectorObjective:
         with _loading:
             if key not in _warm_data:
                 _warm_data.clear()
-                dataset = ShardedDataset(open_store(self.shards_location), self.manifest)
                 _warm_data[key] = TrainingData(
-                    dataset, spec.imgsz, runtime.device, settings.hyperparameters["enhance"]
+                    self._dataset, spec.imgsz, runtime.device, settings.hyperparameters["enhance"]
                 )
         start = None
         if spec.weights:

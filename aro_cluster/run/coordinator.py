@@ -1,5 +1,6 @@
 """What to train next, and what to make of each result. Every decision reaches the journal first."""
 
+import math
 import time
 from collections import Counter, deque
 
@@ -8,13 +9,19 @@ import numpy as np
 from aro_cluster.run.checkpoints import checkpoint_key
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.ownership import Ownership
-from aro_cluster.run.records import TrialEnded, TrialStarted
-from aro_cluster.search.rabbits import Candidate
+from aro_cluster.run.pace import epoch_seconds
+from aro_cluster.run.records import Planned, TimeRanOut, TrialEnded, TrialPassed, TrialStarted
+from aro_cluster.search.history import Candidate
+from aro_cluster.search.planning import TimeLeft, plan_of
 from aro_datasets.errors import AroError, listed
 
 FIRST_FAILURES = 3
 FAILURES_IN_A_ROW = 10
 WORKER_DEATHS = 3
+
+
+class OutOfTimeError(Exception):
+    """The run's time limit has passed, with trials still running."""
 
 
 def trial_seed(run_seed: int, trial: int) -> int:
@@ -32,7 +39,7 @@ class Coordinator:
         del self._first_trials[FIRST_FAILURES:]
         # After a stop for failures the user mends the cause, and the defaults deserve another try.
         defaults_waiting = any(each.move == "given" for each in run.search.running.values())
-        self._retry_defaults = len(run.ended) >= FIRST_FAILURES and not run.complete and not defaults_waiting
+        self._retry_defaults = len(run.ended) >= FIRST_FAILURES and not self._any_sound and not defaults_waiting
         self._failures: list[TrialEnded] = []
         self._deaths: Counter[int] = Counter()
         self._furthest: Counter[int] = Counter()
@@ -42,7 +49,7 @@ class Coordinator:
         search = self.run.search
         if self._interrupted:
             candidate = search.running[self._interrupted.popleft()]
-        elif self._waiting_for_room or self._awaiting_first_success() or not (proposed := search.ask()):
+        elif self._waiting_for_room or self._awaiting_first_success() or not (proposed := self._ask()):
             return None
         else:
             candidate = search.ask_given(0) if self._retry_defaults else proposed
@@ -63,6 +70,24 @@ class Coordinator:
             self._furthest[progress.trial] = progress.epochs
             del self._deaths[progress.trial]
 
+    def goes_on(self, if_stopped: TrialEnded) -> bool:
+        """The decision at a checkpoint. A trial that comes to it again, after an interruption, has passed."""
+        search, trial, epoch = self.run.search, if_stopped.trial, len(if_stopped.curve)
+        if not search.awaits(trial, epoch):
+            return True
+        fitness = if_stopped.curve[-1]["fitness"]
+        search.observe(trial, epoch, fitness)
+        if search.goes_on(trial, epoch):
+            self.run.record(TrialPassed(trial, epoch, fitness, time.time()))
+            return True
+        self.ended(if_stopped)
+        return False
+
+    def check_time(self) -> None:
+        if self._seconds_left <= 0 and not self.run.search.finished:
+            self.run.record(TimeRanOut(time.time()))
+            raise OutOfTimeError
+
     def ended(self, trial: TrialEnded) -> None:
         places = self.places(trial.trial)
         if trial.status == "failed" and places < self._per_gpu:
@@ -74,8 +99,8 @@ class Coordinator:
         del self._ownership.running[trial.trial]
         self._ownership.publish_soon()
         self.run.store.delete(checkpoint_key(trial.trial))
-        self._failures = [] if trial.status == "complete" else [*self._failures, trial]
-        if self.run.complete:
+        self._failures = [*self._failures, trial] if trial.broke else []
+        if self._any_sound:
             if sum(each.status == "failed" for each in self._failures) >= FAILURES_IN_A_ROW:
                 raise self._halt(
                     f"The last {len(self._failures)} trials all failed", self._failures[-FIRST_FAILURES:]
@@ -93,6 +118,25 @@ class Coordinator:
             cause = f"Its worker died {WORKER_DEATHS} times at the same point. {cause}"
             self.ended(TrialEnded(trial, "failed", [], time.time(), cause=cause))
 
+    @property
+    def _any_sound(self) -> bool:
+        return not all(trial.broke for trial in self.run.ended.values())
+
+    @property
+    def _seconds_left(self) -> float:
+        return (self.run.time_limit or math.inf) - self.run.seconds_used(time.time())
+
+    def _ask(self) -> Candidate | None:
+        """Under a time limit, the plan follows the pace until the proof begins."""
+        run, search, ownership = self.run, self.run.search, self._ownership
+        if not run.planned or (run.time_limit and not search.closed):
+            pace = run.time_limit and epoch_seconds(run, ownership.running.values())
+            time_left = TimeLeft(ownership.slots, max(self._seconds_left, 0) / pace) if pace else None
+            limit, proof = plan_of(search, run.budget, run.spec.proof_epochs, time_left)
+            if not run.planned or (limit, proof) != (search.limit, search.next_proof):
+                run.record(Planned(limit, proof, time.time()))
+        return search.ask()
+
     def _requeue(self, trial: int, places: int) -> None:
         del self._ownership.running[trial]
         self._interrupted.append(trial)
@@ -103,7 +147,7 @@ class Coordinator:
     def _awaiting_first_success(self) -> bool:
         """Fast failures must not use up the budget while the slower first trials are still to be judged."""
         all_begun = all(number in self.run.started for number in self._first_trials)
-        return all_begun and len(self._failures) >= FAILURES_IN_A_ROW and not self.run.complete
+        return all_begun and len(self._failures) >= FAILURES_IN_A_ROW and not self._any_sound
 
     def _halt(self, reason: str, trials: list[TrialEnded]) -> AroError:
         causes = [f"trial {each.trial} {each.status}: {each.cause}" for each in trials]

@@ -19,6 +19,7 @@ class TrialProgress(msgspec.Struct, frozen=True):
     seconds: float = 0.0
     fitness: float | None = None
     device: str | None = None
+    length: int = 0
 
 
 class Heartbeat(msgspec.Struct, frozen=True):

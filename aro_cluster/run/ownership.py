@@ -31,6 +31,8 @@ class Ownership:
         run: Run,
         *,
         budget: int | None = None,
+        time_limit: float | None = None,
+        began: float | None = None,
         slots: int | None = None,
         shards: Shards | None = None,
         force: bool = False,
@@ -40,8 +42,10 @@ class Ownership:
                 f"{run.store.location} is being run by process {run.driver.pid} on {run.driver.host}. If that has "
                 f"died, wait {FRESH_SECONDS} s for its heartbeat to lapse, or use `aro resume --force`."
             )
-        if budget and budget < run.search.budget:
-            raise AroError(f"The run's budget is already {run.search.budget}. --budget is the new total.")
+        if budget and budget < run.budget:
+            raise AroError(f"The run's budget is already {run.budget}. --budget is the new total.")
+        if time_limit and time_limit != run.time_limit and time_limit <= run.seconds_used():
+            raise AroError(f"The run has already taken {run.seconds_used():.0f} s. --time is the new total.")
         process = psutil.Process()
         self.run = run
         self.driver = DriverStarted(
@@ -49,9 +53,11 @@ class Ownership:
             host=socket.gethostname(),
             pid=process.pid,
             process_start=process.create_time(),
-            budget=budget or run.search.budget,
+            budget=budget or run.budget,
             slots=slots or (run.driver or run.spec).slots,
             moved_shards=shards if shards != run.shards else None,
+            time=began or time.time(),
+            time_limit=time_limit or run.time_limit,
         )
         self.slots = self.driver.slots or 1
         self.running: dict[int, TrialProgress] = {}

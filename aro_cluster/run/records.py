@@ -5,11 +5,13 @@ from typing import Any, Literal
 import msgspec
 
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.search.rabbits import Candidate
+from aro_cluster.search import StrategyName
+from aro_cluster.search.history import Candidate
+from aro_cluster.search.proof import ProofSize
 from aro_cluster.search.space import Parameter
 from aro_datasets.shards import Manifest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 TrialStatus = Literal["complete", "stopped", "diverged", "failed"]
 Curve = list[dict[str, float]]
@@ -40,6 +42,10 @@ class RunCreated(msgspec.Struct, frozen=True, tag="run"):
     parameters: list[Parameter]
     defaults: dict[str, Any]
     shards: Shards
+    strategy: StrategyName = "aro-paper"
+    """The one that runs had before there was a choice."""
+    checkpoints: tuple[int, ...] = ()
+    earlier: list[dict[str, Any]] = []
 
 
 class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):
@@ -52,11 +58,35 @@ class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):
     budget: int
     slots: int | None
     moved_shards: Shards | None = None
+    time: float = 0.0
+    time_limit: float | None = None
+    """Seconds, for all drivers together."""
+
+
+class Planned(msgspec.Struct, frozen=True, tag="plan"):
+    """The search goes on up to `limit` epochs in all, and then a proof of this size follows."""
+
+    limit: int
+    proof: ProofSize | None
+    time: float
+
+
+class TimeRanOut(msgspec.Struct, frozen=True, tag="deadline"):
+    time: float
 
 
 class TrialStarted(msgspec.Struct, frozen=True, tag="start"):
     candidate: Candidate
     seed: int
+    time: float
+
+
+class TrialPassed(msgspec.Struct, frozen=True, tag="pass"):
+    """It reached a checkpoint, and goes on."""
+
+    trial: int
+    epoch: int
+    fitness: float
     time: float
 
 
@@ -69,6 +99,8 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
     """More than one if the trial went on from a checkpoint on other hardware."""
     cause: str | None = None
     traceback: str | None = None
+    test: dict[str, float] | None = None
+    """A proof's training is scored on the test split. No decision reads this."""
 
     @property
     def fitness(self) -> float | None:
@@ -79,6 +111,10 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
         return seconds_of(self.curve)
 
     @property
+    def broke(self) -> bool:
+        return self.status in ("diverged", "failed")
+
+    @property
     def out_of_memory(self) -> bool:
         return (self.cause or "").startswith(MemoryError.__name__)
 
@@ -86,4 +122,4 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
         return self.curve[-1][metric] if self.status == "complete" else None
 
 
-Record = RunCreated | DriverStarted | TrialStarted | TrialEnded
+Record = RunCreated | DriverStarted | Planned | TimeRanOut | TrialStarted | TrialPassed | TrialEnded

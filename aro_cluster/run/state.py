@@ -3,8 +3,18 @@
 from typing import Any
 
 from aro_cluster.run.journal import Journal
-from aro_cluster.run.records import DriverStarted, Record, RunCreated, TrialEnded, TrialStarted
-from aro_cluster.search.rabbits import RabbitSearch
+from aro_cluster.run.records import (
+    DriverStarted,
+    Planned,
+    Record,
+    RunCreated,
+    TimeRanOut,
+    TrialEnded,
+    TrialPassed,
+    TrialStarted,
+)
+from aro_cluster.run.spec import DEFAULT_BUDGET, LARGEST_BUDGET
+from aro_cluster.search.search import STRATEGIES, Search
 from aro_cluster.search.space import Space
 from aro_datasets.errors import AroError
 from aro_datasets.store import Store, open_store
@@ -20,14 +30,22 @@ class Run:
         assert isinstance(created, RunCreated)
         self.store, self._journal = store, journal
         self.spec, self.defaults, self.shards = created.spec, created.defaults, created.shards
-        self.search = RabbitSearch(
+        self.strategy = created.strategy
+        self.search = Search(
             Space(created.parameters),
             budget=self.spec.budget,
             population=self.spec.population,
             seed=self.spec.seed,
+            strategy=STRATEGIES[self.strategy],
             given=[self.defaults],
-            trial_cost=self.spec.epochs,
+            earlier=created.earlier,
+            epochs=self.spec.epochs,
+            checkpoints=created.checkpoints,
         )
+        self.budget, self.time_limit = self.spec.budget, self.spec.time_limit
+        self.planned = self.out_of_time = False
+        """Both under the present limits."""
+        self._seconds_used = self._last_time = 0.0
         self.driver: DriverStarted | None = None
         self.started: dict[int, TrialStarted] = {}
         self.ended: dict[int, TrialEnded] = {}
@@ -61,21 +79,62 @@ class Run:
         self._apply(record)
 
     def _apply(self, record: Record) -> None:
+        assert not isinstance(record, RunCreated)
+        search = self.search
         match record:
             case DriverStarted():
-                self.driver = record
-                self.search.budget = record.budget
+                self.driver, self._last_time = record, record.time
                 self.shards = record.moved_shards or self.shards
+                if (record.budget, record.time_limit) != (self.budget, self.time_limit):
+                    self.budget, self.time_limit = record.budget, record.time_limit
+                    self.planned = self.out_of_time = False
+                    search.plan(
+                        self.budget * search.epochs - search.proof_runs * self.spec.proof_epochs, search.next_proof
+                    )
+            case Planned():
+                self.planned = True
+                search.plan(record.limit, record.proof)
+            case TimeRanOut():
+                self.out_of_time = True
             case TrialStarted():
                 self.started[record.candidate.trial] = record
-                self.search.start(record.candidate)
+                search.start(record.candidate)
+            case TrialPassed():
+                search.observe(record.trial, record.epoch, record.fitness)
             case TrialEnded():
                 self.ended[record.trial] = record
-                self.search.tell(record.trial, record.fitness, len(record.curve))
+                epochs, stopped = len(record.curve), record.status == "stopped"
+                if stopped:
+                    search.observe(record.trial, epochs, record.curve[-1]["fitness"])
+                search.tell(
+                    record.trial, record.fitness, epochs, stopped=stopped, diverged=record.status == "diverged"
+                )
+        if self._last_time:
+            self._seconds_used = self.seconds_used(record.time)
+            self._last_time = max(self._last_time, record.time)
+
+    def seconds_used(self, now: float = 0.0) -> float:
+        """While a driver ran: each up to its last record, and the present one up to `now`."""
+        return self._seconds_used + max(now - self._last_time, 0)
+
+    def is_proof(self, trial: int) -> bool:
+        return self.started[trial].candidate.move == "proof"
+
+    def length(self, trial: int) -> int:
+        return self.spec.proof_epochs if self.is_proof(trial) else self.spec.epochs
 
     def values(self, trial: int) -> dict[str, Any]:
         """Every hyperparameter of the trial, searched or fixed."""
         return self.defaults | self.started[trial].candidate.values
+
+    @property
+    def over(self) -> bool:
+        return self.search.finished or self.out_of_time
+
+    @property
+    def likely_trainings(self) -> int:
+        """A guess, where only the time limits the run."""
+        return DEFAULT_BUDGET if self.budget == LARGEST_BUDGET and self.time_limit else self.budget
 
     @property
     def shards_location(self) -> str:
@@ -90,9 +149,14 @@ class Run:
         return [trial for trial in self.ended.values() if trial.status == "complete"]
 
     @property
+    def ranking(self) -> list[TrialEnded]:
+        """The search's complete trials by fitness. The earlier wins a tie, so no equal beats the defaults."""
+        searched = [trial for trial in self.complete if not self.is_proof(trial.trial)]
+        return sorted(searched, key=lambda trial: (trial.fitness, -trial.trial), reverse=True)
+
+    @property
     def best(self) -> TrialEnded | None:
-        """The earlier trial wins a tie, so the defaults are never beaten by an equal."""
-        return max(self.complete, key=lambda trial: (trial.fitness, -trial.trial), default=None)
+        return next(iter(self.ranking), None)
 
     @property
     def baseline(self) -> TrialEnded | None:

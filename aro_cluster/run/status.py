@@ -5,7 +5,9 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from aro_cluster.run.conclusion import Conclusion, conclusion_of
 from aro_cluster.run.heartbeat import Heartbeat, TrialProgress
+from aro_cluster.run.pace import seconds_left
 from aro_cluster.run.records import TrialEnded, TrialStatus
 from aro_cluster.run.state import Run
 
@@ -26,18 +28,22 @@ class Problem(msgspec.Struct, frozen=True):
 
 class Status(msgspec.Struct, frozen=True):
     run: str
-    state: Literal["running", "interrupted", "finished"]
+    state: Literal["running", "interrupted", "out of time", "finished"]
     model: str
+    strategy: str
     epochs: int
     budget: int
     spent: float
     """In full trainings, with the running trials' epochs so far."""
+    time_limit: float | None
+    seconds_used: float
     trials: dict[str, int]
     running: list[TrialProgress]
     seconds_left: float | None
     defaults: Score | None
     best: Score | None
     best_hyperparameters: dict[str, Any] | None
+    conclusion: Conclusion
     problems: list[Problem]
 
 
@@ -50,38 +56,33 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
     search, best, baseline = run.search, run.best, run.baseline
     running = [each for each in heartbeat.running if each.trial not in run.ended] if heartbeat else []
     counts = Counter(trial.status for trial in run.ended.values())
+    epochs = sum(max(len(each.curve), 1) for each in run.ended.values()) + sum(each.epochs for each in running)
     return Status(
         run=run.store.location,
-        state="finished" if search.finished else "running" if heartbeat else "interrupted",
+        state="finished"
+        if search.finished
+        else "out of time"
+        if run.out_of_time
+        else "running"
+        if heartbeat
+        else "interrupted",
         model=run.spec.model,
+        strategy=run.strategy,
         epochs=run.spec.epochs,
-        budget=search.budget,
-        spent=(search.spent + sum(each.epochs for each in running)) / run.spec.epochs,
+        budget=run.budget,
+        spent=epochs / run.spec.epochs,
+        time_limit=run.time_limit,
+        seconds_used=run.seconds_used(heartbeat.time if heartbeat else 0),
         trials={status: counts[status] for status in get_args(TrialStatus)},
         running=running,
-        seconds_left=_seconds_left(run, running, heartbeat.slots) if heartbeat else None,
+        seconds_left=seconds_left(run, running, heartbeat.slots) if heartbeat else None,
         defaults=score_of(baseline) if baseline else None,
         best=score_of(best) if best else None,
         best_hyperparameters=run.values(best.trial) if best else None,
+        conclusion=conclusion_of(run),
         problems=[
             Problem(each.trial, each.status, each.cause, each.traceback)
             for each in run.ended.values()
-            if each.cause
+            if each.broke
         ],
     )
-
-
-def _seconds_left(run: Run, running: list[TrialProgress], slots: int) -> float | None:
-    length = run.spec.epochs
-    timed = [(len(each.curve), each.seconds) for each in run.ended.values()]
-    epochs, seconds = map(
-        sum, zip((0, 0.0), *timed, *((each.epochs, each.seconds) for each in running), strict=True)
-    )
-    if not epochs:
-        return None
-    # Trials are not divisible: each one still to come goes to the slot that is free first.
-    queues = sorted([length - each.epochs for each in running] + [0] * (slots - len(running)))
-    to_come = (run.search.budget * length - run.search.spent) // length - len(running)
-    rounds, extra = divmod(to_come, len(queues))
-    longest = max(queue + length * (rounds + (place < extra)) for place, queue in enumerate(queues))
-    return float(longest * seconds / epochs)

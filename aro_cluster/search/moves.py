@@ -1,47 +1,50 @@
-"""The moves of Artificial Rabbits Optimization, in the unit cube.
+"""The moves of Artificial Rabbits Optimization in the unit cube, for a row of each rabbit at once.
 
-Equation numbers are the WBi-YOLOSF paper's. `progress` runs from 0 to 1 and stands for its t / T, since
-an asynchronous search has no generations. Where the paper and the ARO authors' code differ, we follow the code.
+Equation numbers are the WBi-YOLOSF paper's. `progress` runs from 0 to 1. Where the paper and the ARO authors'
+code differ, we follow the code.
 """
 
 import math
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-Position = NDArray[np.float64]
+from aro_cluster.search.space import Array
 
 _JUMP_CHANCE = 0.05
 
 
-def energy(progress: float, rng: Generator) -> float:
+def energy(count: int, progress: float, rng: Generator) -> Array:
     """Eq. 40. Above 1 a rabbit takes a detour, and otherwise it hides."""
-    return 4 * (1 - progress) * -math.log(1 - rng.random())
+    return 4 * (1 - progress) * -np.log1p(-rng.random(count))
 
 
-def running_operator(dimensions: int, progress: float, rng: Generator) -> Position:
+def running_operator(own: Array, progress: float, rng: Generator) -> Array:
     """Eqs. 27-30: one signed length, on a random number of random axes."""
-    length = (math.e - math.exp(progress**2)) * math.sin(2 * math.pi * rng.random())
-    axes = rng.permutation(dimensions)[: math.ceil((1 - rng.random()) * dimensions)]
-    operator = np.zeros(dimensions)
-    operator[axes] = length
-    return operator
+    count, dimensions = own.shape
+    length = (math.e - math.exp(progress**2)) * np.sin(2 * math.pi * rng.random((count, 1)))
+    axes = np.ceil((1 - rng.random((count, 1))) * dimensions)
+    return length * (rng.random(own.shape).argsort() < axes)
 
 
-def detour(own: Position, other: Position, progress: float, rng: Generator) -> Position:
+def detour(own: Array, other: Array, progress: float, rng: Generator) -> Array:
     """Eq. 26: forage near another rabbit."""
-    candidate = other + running_operator(len(own), progress, rng) * (own - other)
-    return candidate + rng.standard_normal() if rng.random() < _JUMP_CHANCE else candidate
+    candidate = other + running_operator(own, progress, rng) * (own - other)
+    return candidate + (rng.random((len(own), 1)) < _JUMP_CHANCE) * rng.standard_normal((len(own), 1))
 
 
-def hide(own: Position, progress: float, rng: Generator) -> Position:
+def hide(own: Array, progress: float, rng: Generator) -> Array:
     """Eqs. 32-38: head for a burrow that lies along one axis."""
-    operator = running_operator(len(own), progress, rng)
-    burrow = own.copy()
-    burrow[rng.integers(len(own))] *= 1 + (1 - progress) * rng.standard_normal()
-    return own + operator * (rng.random() * burrow - own)
+    count, dimensions = own.shape
+    operator, burrow = running_operator(own, progress, rng), own.copy()
+    burrow[range(count), rng.integers(dimensions, size=count)] *= 1 + (1 - progress) * rng.standard_normal(count)
+    return own + operator * (rng.random((count, 1)) * burrow - own)
 
 
-def redraw_outside(position: Position, rng: Generator) -> Position:
-    return np.where((position < 0) | (position > 1), rng.random(len(position)), position)
+def others(rabbits: Array, population: int, rng: Generator) -> Array:
+    """For each rabbit any other, unless it is alone."""
+    return (rabbits + rng.integers(1, max(population, 2), len(rabbits))) % population
+
+
+def redraw_outside(position: Array, rng: Generator) -> Array:
+    return np.where((position < 0) | (position > 1), rng.random(position.shape), position)

@@ -5,6 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_CHOICE_DISTANCE = 0.7
+"""How far apart two choices are, where a number's whole range is 1."""
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -55,6 +63,18 @@ class Parameter:
             return value if value in self.choices else self.choices[0]
         return min(max(value, self.low), self.high)
 
+    def features(self, units: Array) -> Array:
+        """Columns in which distance means difference: the value's own place, or one for each choice."""
+        if self.choices is not None:
+            chosen = np.minimum(units * len(self.choices), len(self.choices) - 1).astype(int)
+            return np.equal.outer(chosen, range(len(self.choices))) * _CHOICE_DISTANCE / math.sqrt(2)
+        if self._grid:
+            low, high = self._edges()
+            values = np.exp(low + units * (high - low)) if self.log else low + units * (high - low)
+            values = (np.round(values / self._grid) * self._grid).clip(self.low, self.high)
+            units = ((np.log(values) if self.log else values) - low) / (high - low)
+        return units[:, None]
+
     @property
     def _grid(self) -> float:
         return self.step or float(self.integer)
@@ -70,12 +90,20 @@ class Space:
         self.parameters = tuple(parameters)
         if not self.parameters:
             raise ValueError("The space has nothing to search.")
+        self.is_choice = np.array([each.choices is not None for each in self.parameters])
+        self.owners = np.arange(len(self)).repeat(
+            [len(each.choices) if each.choices else 1 for each in self.parameters]
+        )
+        """The axis of each feature."""
 
     def __len__(self) -> int:
         return len(self.parameters)
 
     def decode(self, position: Iterable[float]) -> dict[str, Any]:
         return {each.name: each.decode(unit) for each, unit in zip(self.parameters, position, strict=True)}
+
+    def features(self, positions: Array) -> Array:
+        return np.hstack([each.features(units) for each, units in zip(self.parameters, positions.T, strict=True)])
 
     def encode_known(self, values: Mapping[str, Any]) -> dict[int, float]:
         """The coordinate on each axis that `values` gives."""

@@ -1,21 +1,22 @@
-"""Runs a search's trials on Ray until its budget is spent."""
+"""Runs a search's trials on Ray until its budget or its time is spent."""
 
 import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from unittest import mock
 
 import ray
 from ray import tune
 
 from aro_cluster.objectives import Objective
-from aro_cluster.run.coordinator import Coordinator
+from aro_cluster.run.assignments import defaults_assignment
+from aro_cluster.run.coordinator import Coordinator, OutOfTimeError
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.tune.gpu_hosts import GpuHosts
 from aro_cluster.tune.resources import divide
-from aro_cluster.tune.run_searcher import Reports, RunSearcher, assignment_of
+from aro_cluster.tune.run_searcher import Reports, RunScheduler, RunSearcher
 from aro_cluster.tune.startup import ray_started
 from aro_cluster.tune.trainable import trainable
 
@@ -45,11 +46,13 @@ def drive(
         if share.per_gpu:
             hosts = stack.enter_context(closing(GpuHosts(objective, run.store.location)))
             if not ownership.driver.slots:
-                most = run.search.budget // (_LEAST_ROUNDS * share.devices)
-                per_gpu = hosts.trials_at_once(assignment_of(run, 0, 0, run.defaults, share), most)
+                most = run.likely_trainings // (_LEAST_ROUNDS * share.devices)
+                per_gpu = hosts.trials_at_once(defaults_assignment(run, share.threads, share.devices), most)
                 share = divide(nodes, share.devices * per_gpu)
         ownership.slots = share.slots
         coordinator = Coordinator(ownership, share.per_gpu or 1)
+        scheduler = RunScheduler(coordinator)
+        stack.enter_context(suppress(OutOfTimeError))
         function = tune.with_parameters(
             trainable, objective=objective, run_location=run.store.location, hosts=hosts
         )
@@ -59,16 +62,17 @@ def drive(
             ),
             tune_config=tune.TuneConfig(
                 search_alg=RunSearcher(coordinator, share),
+                scheduler=scheduler,
                 num_samples=-1,
                 max_concurrent_trials=share.slots,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name="aro", storage_path=scratch, verbose=0, callbacks=[Reports(coordinator, on_step)]
+                name="aro", storage_path=scratch, verbose=0, callbacks=[Reports(coordinator, scheduler, on_step)]
             ),
         ).fit()
-    if not run.search.finished:
+    if not run.over:
         raise KeyboardInterrupt  # Tune returns quietly on SIGUSR1.
 
 

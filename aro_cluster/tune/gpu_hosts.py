@@ -75,12 +75,14 @@ class GpuHosts:
     def close(self) -> None:
         ray.kill(self._registry)
 
-    def run(self, assignment: Assignment) -> Iterator[Event]:
+    def run(self, assignment: Assignment) -> Generator[Event, None, None]:
         with self._own_host() as (host, discard):
-            while not isinstance(event := _result(host.advance.remote(assignment)), TrialEnded):
-                yield event
-            with suppress(RayError):  # The result stands, even if the host has just died.
-                ray.get(host.close.remote(assignment.trial))
+            try:
+                while not isinstance(event := _result(host.advance.remote(assignment)), TrialEnded):
+                    yield event
+            finally:
+                with suppress(RayError):  # The result stands, even if the host has just died.
+                    ray.get(host.close.remote(assignment.trial))
             if event.status == "failed" and not event.out_of_memory:
                 discard()  # A CUDA error would fail every later trial in the process.
         yield event

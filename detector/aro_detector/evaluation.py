@@ -18,7 +18,7 @@ from aro_datasets.images import decode
 from aro_detector.data import ImageSource
 from aro_detector.flops import FlopCounter
 from aro_detector.inference import SplitDetector, in_original_pixels
-from aro_detector.lanes import Lane
+from aro_detector.lanes import DEVICE_GATE, Lane
 from aro_detector.metrics import Curves, Scorer, Scores
 from aro_detector.prediction import Predictor
 from aro_detector.runtime import device_name
@@ -77,6 +77,14 @@ def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int 
         imgsz=predictor.imgsz,
         device=device_name(predictor.device),
     )
+
+
+def score_split(weights: Weights, dataset: Dataset, split: str) -> dict[str, float]:
+    """mAP alone. Other threads may be training on the device."""
+    decoded = DecodedSplit(dataset, split, weights.imgsz, weights.enhance)
+    with DEVICE_GATE.together():
+        detections = detect_split(Predictor(weights), decoded)
+    return Scorer(decoded.annotations, len(weights.classes)).score(detections)
 
 
 def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float64]:

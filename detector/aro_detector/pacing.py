@@ -24,8 +24,8 @@ class CheckpointPacer:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         """Waits for the last write, so that it cannot land on top of whatever follows."""
         self._writer.shutdown()
-        if self._writing and not error:
-            self._writing.result()
+        if not error:
+            self.wait()
 
     def save_if_due(self, prepare: Callable[[], Write]) -> None:
         """`prepare` takes what is to be saved, now. The function that it returns writes it, later."""
@@ -35,6 +35,10 @@ class CheckpointPacer:
             self._writing.result()
         if (began := time.monotonic()) >= self._due:
             self._writing = self._writer.submit(self._write, prepare(), began)
+
+    def wait(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def _write(self, write: Write, began: float) -> None:
         write()

@@ -11,6 +11,7 @@ from aro_detector.architecture import Architecture
 from aro_detector.hyperparameters import effective_values
 
 MAX_STRIDE = 32
+MOST_EPOCHS = 100_000
 DEFAULT_CONFIDENCE = 0.5
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -41,7 +42,7 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     backbone: Annotated[str | None, Meta(description="timm/NAME: put this pretrained network under the neck.")] = (
         None
     )
-    epochs: Annotated[int, Meta(ge=1, le=100_000, description="Epochs in a training.")] = 50
+    epochs: Annotated[int, Meta(ge=1, le=MOST_EPOCHS, description="Epochs in a training.")] = 50
     imgsz: Annotated[int, Meta(ge=64, le=4096, description="Image size in pixels, a multiple of 32.")] = 640
     seed: Annotated[int, Meta(ge=0, lt=2**32, description="Seed of all randomness.")] = 0
     weights: Annotated[str | None, Meta(description="Start from this weights file or s3:// object.")] = None

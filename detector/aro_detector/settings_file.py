@@ -19,9 +19,9 @@ def read_settings_file(file: Path | None) -> dict[str, Any]:
     if file is None:
         return {}
     document: dict[str, Any] = _lower_keys(read_yaml(file), file)
-    weights = document.get("weights")
-    if isinstance(weights, str) and not is_remote(weights):
-        document["weights"] = str(file.parent / Path(weights).expanduser())
+    for name in ("weights", "from"):
+        if isinstance(place := document.get(name), str) and not is_remote(place):
+            document[name] = str(file.parent / Path(place).expanduser())
     return {key: value for key, value in document.items() if value is not None}
 
 
@@ -45,9 +45,9 @@ def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Opti
     for hyperparameter in HYPERPARAMETERS:
         if hyperparameter.name in document:
             raise AroError(f"`{hyperparameter.name}` is a hyperparameter. Put it under `{section}:`.")
-    refuse_unknown(document, (*kind.__struct_fields__, "batch"), "setting")
+    refuse_unknown(document, (*kind.__struct_encode_fields__, "batch"), "setting")
     refuse_unknown(document.get("fitness", {}), Fitness.__struct_fields__, "fitness weight")
-    for name in ("model", "precision"):
+    for name in ("model", "precision", "strategy"):
         if isinstance(document.get(name), str):
             document[name] = document[name].lower()
     if isinstance(document.get("without"), str):

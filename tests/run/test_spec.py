@@ -80,6 +80,9 @@ def test_the_default_fitness_and_an_integer_range(file):
         ("space: [lr]", "must hold"),
         ("batch: 2.5", "whole number"),
         ("imgsz: 300", "nearest to 300 is 288"),
+        ("time: 8", "name its units"),
+        ("time: 0m", "above 0"),
+        ("strategy: grid", "strategy: "),
         ("epochs: 0", "epochs: "),
         ("epochs: 1\nepochs: 2", "duplicate key"),
         ("epochs: !!python/object/apply:os.getpid []", "not valid YAML"),
@@ -88,6 +91,13 @@ def test_the_default_fitness_and_an_integer_range(file):
 def test_mistakes_are_named(file, text, message):
     with pytest.raises(AroError, match=message):
         detector_space(load_spec(file(text), {}))
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("45s", 45), ("1H30M", 5400), ("1.5 h", 5400), ("2d 1h", 176_400)])
+def test_a_time_alone_lifts_the_default_budget(file, text, seconds):
+    spec = load_spec(file(f"time: {text}"), {})
+    assert (spec.time_limit, spec.budget) == (seconds, 100_000)
+    assert load_spec(file(f"time: {text}"), {"budget": 9}).budget == 9
 
 
 def test_written_numbers_are_numbers_to_older_yaml_readers():

@@ -1,13 +1,16 @@
+from collections import Counter
+
 import duckdb
 import pandas as pd
 import pytest
 
+from aro_cluster.run.conclusion import conclusion_of
 from aro_cluster.run.coordinator import trial_seed
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.state import Run
 from aro_cluster.tune.driver import drive
 from aro_datasets.errors import AroError, StoreError
-from support import ToyObjective, new_run, read_table
+from support import TWO_AXES, ToyObjective, new_run, read_table
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -34,6 +37,23 @@ def test_tables_are_readable_throughout_and_workers_stay_warm(dataset, tmp_path)
     assert len(read_table(location, "epochs.parquet")) == len(objective.trained()) == 60
     assert len({pid for _, _, pid, _ in objective.trained()}) <= 2
     assert not list((location / "checkpoints").iterdir())
+
+
+def test_trials_stop_early_in_warm_workers_and_the_winner_is_confirmed(dataset, tmp_path):
+    location, objective = tmp_path / "run", ToyObjective(tmp_path / "log", noise=0.01)
+    run = new_run(dataset, location, budget=20, epochs=12, space=TWO_AXES)
+    trials = search(run, objective, slots=2)
+    assert sum(row["status"] == "stopped" for row in trials) > 3
+    assert Counter(seed for seed, *_ in objective.trained()) == {row["seed"]: row["epochs"] for row in trials}
+    assert len({pid for _, _, pid, _ in objective.trained()}) <= 4
+    assert conclusion_of(Run.open(str(location))).outcome == "better"
+    assert not list((location / "checkpoints").iterdir())
+
+
+def test_the_deadline_ends_a_search_whose_trial_is_still_running(dataset, tmp_path):
+    run = new_run(dataset, tmp_path / "run", epochs=10_000, time="5s")
+    assert search(run, ToyObjective(tmp_path / "log", epoch_seconds=0.1), slots=1) == []
+    assert (run.out_of_time, list(run.search.running)) == (True, [0])
 
 
 def test_bad_trials_are_recorded_and_the_search_goes_on(dataset, tmp_path):
@@ -75,12 +95,13 @@ def test_unreachable_storage_stops_the_search_and_leaves_the_trial_open(dataset,
     ]
 
 
-def test_a_failed_journal_write_is_not_swallowed(dataset, tmp_path, monkeypatch):
-    run = new_run(dataset, tmp_path / "run", budget=3)
+@pytest.mark.parametrize("record", [b'"type":"end"', b'"type":"pass"'])
+def test_a_failed_journal_write_is_not_swallowed(dataset, tmp_path, monkeypatch, record):
+    run = new_run(dataset, tmp_path / "run", budget=3, epochs=12)
     create = run.store.create
 
     def disk_full_at_first_result(key, data):
-        if b'"type":"end"' in data:
+        if record in data:
             raise StoreError("No space left on device.")
         return create(key, data)
 

@@ -6,7 +6,7 @@ from aro_cluster.run.coordinator import trial_seed
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.tune.driver import drive
 from aro_cluster.tune.resources import Share, divide
-from support import ToyObjective, aro, new_run, read_table, wait_for
+from support import TWO_AXES, ToyObjective, aro, new_run, read_table, wait_for
 
 RESOURCES = '{"CPU": 2, "GPU": 2}'
 
@@ -45,6 +45,15 @@ def test_trials_packed_on_a_gpu_share_one_process(ray_cluster, dataset, tmp_path
     assert (ownership.slots, len(ownership.run.complete)) == (4, 12)
     assert sorted(gpus for _, gpus in {row[2:] for row in objective.trained()}) == ["0", "1"]
     wait_for(lambda: not any(psutil.pid_exists(pid) for _, _, pid, _ in objective.trained()))
+
+
+def test_a_stopped_trial_frees_its_place_on_the_gpu(ray_cluster, dataset, tmp_path):
+    objective = ToyObjective(tmp_path / "log")
+    with Ownership(new_run(dataset, tmp_path / "run", budget=16, epochs=12, space=TWO_AXES)) as ownership:
+        drive(ownership, objective)
+    ended = ownership.run.ended.values()
+    assert any(trial.status == "stopped" for trial in ended)
+    assert len((tmp_path / "log.closed").read_text()) == len(ended)
 
 
 def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, dataset, tmp_path):

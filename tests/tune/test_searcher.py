@@ -1,7 +1,7 @@
 import pytest
 from ray import tune
 
-from aro_cluster import AROSearch
+from aro_cluster import AROScheduler, AROSearch
 
 SPACE = {
     "lr": tune.loguniform(1e-4, 1),
@@ -39,8 +39,25 @@ def test_in_a_plain_tuner(ray_cluster, tmp_path):
     assert (best["lr"], best["net"]["depth"], best["name"]) == (0.01, 2, "constant")
 
 
+def test_with_the_scheduler_the_budget_counts_full_trainings(ray_cluster, tmp_path):
+    def trainable(config):
+        for epoch in range(1, 100):
+            tune.report({"loss": abs(config["x"] - 0.3) + 1 / epoch})
+
+    searcher = AROSearch({"x": tune.uniform(0, 1)}, "loss", "min", budget=10, seed=0)
+    config = tune.TuneConfig("min", "loss", searcher, AROScheduler(12), -1, 2, reuse_actors=True)
+    results = tune.Tuner(
+        trainable, tune_config=config, run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0)
+    ).fit()
+    epochs = [result.metrics["training_iteration"] for result in results]
+    assert (max(epochs), results.num_errors) == (12, 0)
+    assert len(epochs) > 12
+    assert 9 * 12 < sum(epochs) <= 10 * 12
+    assert results.get_best_result().config["x"] == pytest.approx(0.3, abs=0.05)
+
+
 def test_values_are_those_that_tune_itself_samples():
-    configs = suggestions(AROSearch(SPACE, "m", "max", budget=200, seed=0, population=100), lambda config: 0)
+    configs = suggestions(AROSearch(SPACE, "m", "max", budget=200, seed=0, strategy="random"), lambda config: 0)
     for domain, values in [
         (SPACE["net"]["depth"], [config["net"]["depth"] for config in configs]),
         (SPACE["net"]["widths"][0], [config["net"]["widths"][0] for config in configs]),

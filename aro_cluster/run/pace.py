@@ -1,0 +1,32 @@
+"""How fast a run trains, and how long the rest will take."""
+
+import itertools
+import math
+from collections.abc import Collection
+
+from aro_cluster.run.heartbeat import TrialProgress
+from aro_cluster.run.state import Run
+
+_RECENT_TRIALS = 20
+
+
+def epoch_seconds(run: Run, running: Collection[TrialProgress]) -> float | None:
+    """In one slot, lately: the hardware may have changed."""
+    recent = list(itertools.islice(reversed(run.ended.values()), _RECENT_TRIALS))
+    epochs = sum(len(each.curve) for each in recent) + sum(each.epochs for each in running)
+    seconds = sum(each.seconds for each in recent) + sum(each.seconds for each in running)
+    return seconds / epochs if epochs and seconds else None
+
+
+def seconds_left(run: Run, running: Collection[TrialProgress], slots: int) -> float | None:
+    if (pace := epoch_seconds(run, running)) is None:
+        return None
+    search, length = run.search, run.spec.epochs
+    # Trials are not divisible: each one still to come goes to the slot that is free first.
+    queues = sorted([run.length(each.trial) - each.epochs for each in running] + [0] * (slots - len(running)))
+    rounds, extra = divmod(search.room // length, len(queues))
+    longest = max(queue + length * (rounds + (place < extra)) for place, queue in enumerate(queues))
+    proof_runs = sum(proof.to_start for proof in search.proofs) + (
+        search.next_proof.runs if search.next_proof else 0
+    )
+    return pace * (longest + math.ceil(proof_runs / slots) * run.spec.proof_epochs)

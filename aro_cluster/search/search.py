@@ -1,0 +1,242 @@
+"""A search from its first trial to its proof, within a budget of epochs."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from aro_cluster.search import DEFAULT_POPULATION, StrategyName
+from aro_cluster.search.guided import guided_aro
+from aro_cluster.search.history import NO_RESULT, Candidate, History, Move, Observation
+from aro_cluster.search.paper import paper_aro
+from aro_cluster.search.proof import Proof, ProofSize
+from aro_cluster.search.space import Space
+from aro_cluster.search.stopping import could_win
+from aro_cluster.search.strategy import Situation, Strategy, random_search
+from aro_cluster.search.surrogate import Surrogate
+from aro_cluster.search.tpe import tpe_search
+
+STRATEGIES: dict[StrategyName, Strategy] = {
+    "aro": guided_aro,
+    "aro-paper": paper_aro,
+    "random": random_search,
+    "tpe": tpe_search,
+}
+
+_ATTEMPTS_AT_NEW_VALUES = 30
+_thread_pools = cache(ThreadpoolController)
+
+Values = Mapping[str, Any]
+
+
+class Search:
+    """Maximises. Asking changes nothing, so replaying `plan`, `start`, `observe` and `tell` restores a search.
+
+    The budget is `budget` trials of `epochs` each. What a trial leaves unspent goes to later ones.
+    `given` are tried first, and then `earlier`, which are another search's best.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        budget: int,
+        seed: int,
+        strategy: Strategy = guided_aro,
+        population: int = DEFAULT_POPULATION,
+        given: Sequence[Values] = (),
+        earlier: Sequence[Values] = (),
+        epochs: int = 1,
+        checkpoints: Sequence[int] = (),
+    ) -> None:
+        if budget < 1 or population < 2:
+            raise ValueError("The budget must be at least 1, and the population at least 2.")
+        self.space, self.epochs, self.checkpoints = space, epochs, tuple(checkpoints)
+        self._strategy, self._population, self._seed = strategy, population, seed
+        self._given, self._points = (
+            len(given),
+            [(dict(each), space.encode_known(each)) for each in (*given, *earlier)],
+        )
+        origin = None
+        if self._points:
+            known = self._points[len(given) if earlier else 0][1]
+            origin = np.array([known.get(axis, 0.5) for axis in range(len(space))])
+        self.history = History(space, (*checkpoints, epochs), origin)
+        self._surrogate = Surrogate(self.history)
+        self._tried: set[str] = set()
+        self._observed: set[tuple[int, int]] = set()
+        self._defaults: Candidate | None = None
+        self._contenders: list[int] = []
+        self._proof_of: dict[int, Proof] = {}
+        self.running: dict[int, Candidate] = {}
+        self.proofs: list[Proof] = []
+        """Those that have begun."""
+        self.next_proof: ProofSize | None = None
+        self.closed = False
+        """Whether the plan's proof has begun, after which a trial could not be confirmed."""
+        self.started = 0
+        self.limit = budget * epochs
+        self.spent = 0
+        """Like the limit, in epochs and without the proofs."""
+
+    @property
+    def committed(self) -> int:
+        return self.spent + len(self.history.running) * self.epochs
+
+    @property
+    def proof_runs(self) -> int:
+        return sum(proof.size.runs for proof in self.proofs)
+
+    @property
+    def room(self) -> int:
+        return 0 if self.closed else self.limit - self.committed
+
+    @property
+    def finished(self) -> bool:
+        return not (self.running or self.room >= self.epochs or self._proof_to_start())
+
+    def plan(self, limit: int, proof: ProofSize | None) -> None:
+        """Search up to `limit` epochs in all, and then confirm. A proof that has begun is finished first."""
+        self.limit, self.next_proof, self.closed = limit, proof, False
+
+    def ask(self) -> Candidate | None:
+        """The next trial, or None while there is none to start."""
+        with _one_thread():
+            if proof := self._proof_to_start():
+                return self._ask_proof(proof)
+            if self.room < self.epochs:
+                return None
+            if len(self.history.candidates) < len(self._points):
+                return self.ask_given(len(self.history.candidates))
+            return self._ask_strategy()
+
+    def ask_given(self, index: int) -> Candidate:
+        """The next trial, at one of the given points. Axes that the point leaves out are drawn at random."""
+        values, known = self._points[index]
+        position = self._generator().random(len(self.space))
+        position[list(known)] = list(known.values())
+        # The values as given: a trip through the cube would round them.
+        exact = {name: values.get(name, drawn) for name, drawn in self.space.decode(position).items()}
+        has_rabbits = self._strategy not in (random_search, tpe_search)
+        rabbit = len(self.history.candidates) % self._population if has_rabbits else None
+        move: Move = "given" if index < self._given else "earlier"
+        return Candidate(self.started, rabbit, None, move, tuple(position.tolist()), exact)
+
+    def start(self, candidate: Candidate) -> None:
+        if candidate.move == "proof":
+            self._start_proof_run(candidate)
+        else:
+            self.history.add(candidate)
+            self._tried.add(repr(candidate.values))
+            if candidate.move == "given":
+                self._defaults = candidate
+        self.running[candidate.trial] = candidate
+        self.started += 1
+
+    def awaits(self, trial: int, epoch: int) -> bool:
+        """Whether this is a checkpoint of the trial that has not been observed."""
+        return epoch in self.checkpoints and trial in self.history.rows and (trial, epoch) not in self._observed
+
+    def observe(self, trial: int, epoch: int, score: float) -> None:
+        """The score at a checkpoint. Only the first report counts."""
+        if self.awaits(trial, epoch):
+            self._observed.add((trial, epoch))
+            self._note(trial, self.checkpoints.index(epoch), score)
+
+    def goes_on(self, trial: int, epoch: int) -> bool:
+        """After its observed checkpoint. Given points never stop, nor does the last hope of a finalist."""
+        last_hope = not self._contenders and self.room < epoch
+        if last_hope or self.running[trial].move in ("given", "earlier"):
+            return True
+        with _one_thread():
+            return could_win(self.history, self._surrogate, self.history.rows[trial])
+
+    def tell(
+        self,
+        trial: int,
+        fitness: float | None,
+        cost: int | None = None,
+        *,
+        stopped: bool = False,
+        diverged: bool = False,
+    ) -> None:
+        """`fitness` is None for a trial without a result. `cost` is the epochs that it spent, if not all."""
+        candidate = self.running.pop(trial)
+        fitness = fitness if fitness is not None and math.isfinite(fitness) else None
+        if proof := self._proof_of.get(trial):
+            proof.scores[trial] = fitness
+            if diverged:
+                proof.diverged.add(trial)
+            return
+        self.history.running.remove(self.history.rows[trial])
+        # At least 1, or trials that all fail at once would never use up the budget.
+        self.spent += self.epochs if cost is None else max(cost, 1)
+        if not stopped:
+            self._note(trial, len(self.checkpoints), NO_RESULT if fitness is None else fitness)
+        if fitness is not None and candidate.move != "given":
+            self._contenders.append(trial)
+
+    def ranked(self, trials: Sequence[int]) -> list[int]:
+        """Complete trials, the best first. The model discounts a lucky score that its neighbours do not share."""
+        rows = [self.history.rows[trial] for trial in trials]
+        with _one_thread():
+            expected = self._surrogate.belief().expected(self.history.positions()[rows])
+        return [trials[index] for index in np.argsort(-expected, kind="stable")]
+
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng([self._seed, self.started])
+
+    def _note(self, trial: int, stage: int, score: float) -> None:
+        score = score if math.isfinite(score) else NO_RESULT
+        self.history.observations.append(Observation(self.history.rows[trial], stage, score))
+
+    def _ask_strategy(self) -> Candidate:
+        budget, committed = self.limit / self.epochs, self.committed / self.epochs
+        situation = Situation(self.history, self._surrogate, self._population, self._seed, budget, committed)
+        for proposal in itertools.islice(self._strategy(situation, self._generator()), _ATTEMPTS_AT_NEW_VALUES):
+            if repr(values := self.space.decode(proposal.position)) not in self._tried:
+                break
+        position = tuple(proposal.position.tolist())
+        return Candidate(self.started, proposal.rabbit, proposal.parent, proposal.move, position, values)
+
+    def _proof_to_start(self) -> Proof | None:
+        if self.proofs and self.proofs[-1].to_start:
+            return self.proofs[-1]
+        if not (self.next_proof and self._defaults and self._contenders) or self.room >= self.epochs:
+            return None
+        if any(self.awaits(trial, epoch) for trial in self.running for epoch in self.checkpoints):
+            return None  # A stop may yet pay for another trial.
+        finalists = min(self.next_proof.finalists, len(self._contenders))
+        return Proof(dataclasses.replace(self.next_proof, finalists=finalists))
+
+    def _ask_proof(self, proof: Proof) -> Candidate | None:
+        """The defaults' runs fill the slots while the search's last trials end. The finalists wait for those."""
+        assert self._defaults
+        parent = proof.short_arm if proof.arms else self._defaults.trial
+        if parent is None:
+            if self.history.running:
+                return None
+            parent = self.ranked([trial for trial in self._contenders if trial not in proof.arms])[0]
+        tested = self.history.candidates[self.history.rows[parent]]
+        return dataclasses.replace(tested, trial=self.started, parent=parent, move="proof")
+
+    def _start_proof_run(self, candidate: Candidate) -> None:
+        proof = self._proof_to_start()
+        assert proof
+        assert candidate.parent is not None
+        if not proof.arms:
+            self.proofs.append(proof)
+            self.next_proof, self.closed = None, True
+        proof.arms.setdefault(candidate.parent, []).append(candidate.trial)
+        self._proof_of[candidate.trial] = proof
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """The matrices are small, and the cores are busy with trials."""
+    return _thread_pools().limit(limits=1, user_api="blas")

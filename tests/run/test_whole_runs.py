@@ -1,0 +1,180 @@
+"""Searches from the first trial to the export, with the real journal and a toy objective."""
+
+import itertools
+import json
+import time
+from statistics import fmean
+
+import pytest
+from scipy import stats
+
+from aro_cluster.run.conclusion import conclusion_of
+from aro_cluster.run.coordinator import trial_seed
+from aro_cluster.run.export import exported_settings
+from aro_cluster.run.state import Run
+from aro_cluster.search.search import STRATEGIES
+from aro_datasets.errors import AroError
+from support import TWO_AXES, ToyObjective, invoke, new_run, play, read_table
+
+
+@pytest.fixture
+def start(dataset, tmp_path):
+    def start(name="run", **spec):
+        return new_run(dataset, tmp_path / name, **{"budget": 20, "epochs": 12, "space": TWO_AXES} | spec)
+
+    return start
+
+
+@pytest.fixture
+def toy(tmp_path):
+    return ToyObjective(tmp_path / "log", noise=0.01)
+
+
+def rows(run):
+    return [row | {"seconds": 0} for row in read_table(run.store.location)]
+
+
+def said(*command):
+    done = invoke(*command)
+    return " ".join((done.stdout + done.stderr).split())
+
+
+def test_the_gain_comes_from_fresh_seeds_at_the_final_length(start, toy):
+    run = play(start(budget=40, final_epochs=24), toy)
+    trials, conclusion, location = rows(run), conclusion_of(run), run.store.location
+    assert 39 * 12 < sum(row["epochs"] for row in trials) == len(toy.trained()) <= 40 * 12
+    assert len({row["seed"] for row in trials}) == len(trials)
+    stopped = [row for row in trials if row["status"] == "stopped"]
+    assert {row["fitness"] for row in stopped} == {None}
+    assert {row["epochs"] for row in stopped} <= set(run.search.checkpoints)
+    defaults, winner = (
+        [row for row in trials if row["move"] == "proof" and row["parent"] == each]
+        for each in (0, conclusion.trial)
+    )
+    assert [row["epochs"] for row in defaults + winner] == [24] * 8
+    fitnesses = ([row["fitness"] for row in runs] for runs in (winner, defaults))
+    gain = conclusion.gain
+    assert (gain.low, gain.high) == pytest.approx(stats.ttest_ind(*fitnesses).confidence_interval())
+    assert conclusion.test["winner"]["map50"] == pytest.approx(1 - fmean(row["map50"] for row in winner))
+    assert [each.trial for each in run.ended.values() if each.test] == [row["trial"] for row in defaults + winner]
+
+    exported = exported_settings(run)
+    assert (exported["epochs"], exported["seed"]) == (24, winner[0]["seed"])
+    assert exported["hyperparameters"]["mosaic"] == winner[0]["hp.mosaic"] > 0.95
+    for command in ("status", "export"):
+        assert f"Trial {conclusion.trial} beats the defaults. Gain {gain.gain:+.4f} (95% interval" in said(
+            command, location
+        )
+        assert "covers seed noise" in said(command, location)
+    assert json.loads(invoke("status", location, "--json").stdout)["conclusion"]["gain"]["low"] == gain.low
+    assert "Unconfirmed" in said("export", location, "--trial", 0)
+    assert not run.store.names("checkpoints")
+
+
+def test_luck_is_called_noise_and_losing_to_the_defaults_exports_them(start, toy):
+    toy.slope, outcomes = 0, set()
+    for seed in range(6):
+        run = play(start(str(seed), seed=seed, budget=8), toy)
+        conclusion = conclusion_of(run)
+        outcomes.add(conclusion.outcome)
+        assert (exported_settings(run)["hyperparameters"] == run.defaults) == (conclusion.gain.gain <= 0)
+        assert ("Use the defaults" if conclusion.gain.gain <= 0 else "within the noise") in said(
+            "export", run.store.location
+        )
+    assert outcomes == {"within noise", "defaults"}
+
+
+def test_a_finalist_that_diverges_on_a_fresh_seed_is_not_exported(start, toy):
+    toy.faults = {trial_seed(0, 7): "nan"}
+    run = play(start(budget=8, early_stop=False), toy)
+    assert exported_settings(run)["hyperparameters"] == run.defaults != run.values(run.best.trial)
+    assert "diverged" in said("export", run.store.location)
+
+
+@pytest.mark.parametrize(("budget", "events", "reason"), [(20, 100, "has not finished"), (7, None, "too small")])
+def test_an_export_without_a_proof_says_so(start, toy, budget, events, reason):
+    run = play(start(budget=budget), toy, events)
+    assert exported_settings(run)["source"]["trial"] == run.best.trial
+    assert "Unconfirmed" in (text := said("export", run.store.location))
+    assert reason in text
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_search_cut_off_again_and_again_equals_an_uninterrupted_one(start, toy, strategy):
+    spec = {"strategy": strategy, "early_stop": True, "budget": 12}
+    whole, cut = play(start("whole", **spec), toy), start("cut", **spec)
+    for events in itertools.islice(itertools.cycle([3, 4, 5, 7, 8, 20]), 200):
+        if not cut.over:
+            play(cut, toy, events)
+            cut = Run.open(cut.store.location)
+    assert rows(cut) == rows(whole)
+    assert conclusion_of(cut) == conclusion_of(whole)
+    assert "stopped" in {row["status"] for row in rows(cut)}
+
+
+@pytest.mark.parametrize("spec", [{"early_stop": False}, {"strategy": "random"}, {"strategy": "aro-paper"}])
+def test_without_early_stopping_every_trial_is_complete(start, toy, spec):
+    assert [row["status"] for row in rows(play(start(**spec), toy))] == ["complete"] * 20
+
+
+def test_an_extended_run_confirms_again_on_new_seeds(start, toy):
+    first = conclusion_of(run := play(start(), toy))
+    meanwhile = conclusion_of(run := play(Run.open(run.store.location), toy, 30, budget=40))
+    assert (meanwhile.gain, "are unconfirmed" in meanwhile.summary) == (first.gain, True)
+    second = conclusion_of(run := play(Run.open(run.store.location), toy))
+    assert len(second.fresh_runs) == 4
+    assert min(second.fresh_runs) > max(first.fresh_runs) + 12
+    assert second.gain.defaults_fitness != first.gain.defaults_fitness
+    assert 39 * 12 < sum(row["epochs"] for row in rows(run)) <= 40 * 12
+
+
+def test_a_search_starts_from_an_earlier_ones_best_within_its_own_space(start, toy):
+    earlier = play(start("earlier"), toy)
+    spec = {
+        "from": earlier.store.location,
+        "budget": 7,
+        "space": TWO_AXES | {"mosaic": {"high": 0.9, "default": 0.3}},
+    }
+    trials = rows(play(start(**spec), toy))
+    assert [(row["move"], row["hp.mosaic"]) for row in trials[:2]] == [("given", 0.3), ("earlier", 0.9)]
+    assert trials[1]["hp.lr"] == exported_settings(earlier)["hyperparameters"]["lr"]
+    assert start(**spec).search.history.origin[1] == 1
+    assert start(**spec).over
+    with pytest.raises(AroError, match="nothing to start from"):
+        start("third", **{"from": start("empty").store.location})
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Sleeping takes no time but moves the clocks. Returns the seconds that have passed."""
+    passed = [0.0]
+    monkeypatch.setattr(time, "time", lambda: 1e9 + passed[0])
+    monkeypatch.setattr(time, "monotonic", lambda: passed[0])
+    monkeypatch.setattr(
+        time, "sleep", lambda seconds: passed.__setitem__(0, passed[0] + seconds * (seconds >= 10))
+    )
+    return lambda: passed[0]
+
+
+def test_a_timed_search_is_confirmed_in_time_across_an_interruption(start, toy, clock):
+    toy.epoch_seconds = 10
+    run = play(start(budget=100_000, time="1h"), toy, 100)
+    before = clock()
+    time.sleep(5000)
+    run = play(Run.open(run.store.location), toy)
+    assert before > 600
+    assert 3200 < clock() - 5000 < 3600
+    assert (conclusion_of(run).outcome, len(conclusion_of(run).fresh_runs)) == ("better", 4)
+    run = play(Run.open(run.store.location), toy, time_limit=7200)
+    assert len(run.search.proofs) == 2
+    assert 6500 < clock() - 5000 < 7200
+
+
+def test_the_deadline_cuts_a_trial_that_more_time_resumes(start, toy, clock):
+    toy.epoch_seconds = 10
+    run = play(start(time="1m"), toy)
+    assert (clock(), list(run.search.running)) == (60, [0])
+    assert "(out of time)" in said("status", run.store.location)
+    assert "already taken" in said("resume", run.store.location, "--time", "30s")
+    run = play(Run.open(run.store.location), toy, time_limit=200)
+    assert (run.search.finished, list(run.ended)) == (True, [0])
