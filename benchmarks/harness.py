@@ -14,8 +14,8 @@ import click
 import numpy as np
 import psutil
 
+from aro_datasets import yolo_folder
 from aro_datasets.dataset import Dataset
-from aro_datasets.text import to_yaml
 
 _POLL_SECONDS = 0.02
 _MEMORY_POLL_SECONDS = 0.5
@@ -88,19 +88,12 @@ def private_mps(folder: Path) -> Iterator[dict[str, str]]:
 
 
 def write_yolo(dataset: Dataset, folder: Path, copies: int = 1) -> str:
-    """The unchanged images, named by their index, with the training split repeated. Returns the data.yaml."""
-    for split, repeats in {"train": copies, "val": 1}.items():
-        for kind in ("images", "labels"):
-            (folder / kind / split).mkdir(parents=True)
-        for index, sample in enumerate(each for _ in range(repeats) for each in dataset.samples(split)):
-            truth = sample.annotation
-            (folder / "images" / split / f"{index:07d}{Path(sample.name).suffix}").write_bytes(sample.image)
-            low, high = np.hsplit(truth.boxes / ([truth.width, truth.height] * 2), 2)
-            lines = np.column_stack([truth.labels, (low + high) / 2, high - low])[~truth.crowd]
-            np.savetxt(folder / "labels" / split / f"{index:07d}.txt", lines, "%.7g")
-    layout = {"path": str(folder), "train": "images/train", "val": "images/val", "names": dataset.summary.classes}
-    (folder / "data.yaml").write_text(to_yaml(layout))
-    return str(folder / "data.yaml")
+    """With the training split repeated. Returns the data.yaml."""
+    data_yaml = yolo_folder.write_yolo(dataset, folder, ("train", "val"))
+    for file in list(folder.glob("*/train/*")):
+        for copy in range(1, copies):
+            file.with_stem(f"{copy}{file.stem}").hardlink_to(file)
+    return str(data_yaml)
 
 
 def coco_map(dataset: Dataset, detections: Sequence[Sequence[float]]) -> tuple[float, float]:

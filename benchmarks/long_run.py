@@ -1,4 +1,4 @@
-"""What the search itself costs in a long run: one suggestion, and a resume.
+"""What the search itself costs in a long run: one suggestion, a report and a resume.
 
 python benchmarks/long_run.py --trials 2000
 """
@@ -90,9 +90,12 @@ def main(trials: int) -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         location = write_run(Path(folder), trials).store.location
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "aro_cluster", "status", location], check=True, capture_output=True)
-        figures["aro status"] = f"{time.perf_counter() - began:.1f} s"
+        for command in ("status", "report"):
+            began = time.perf_counter()
+            subprocess.run(
+                [sys.executable, "-m", "aro_cluster", command, location], check=True, capture_output=True
+            )
+            figures[f"aro {command}"] = f"{time.perf_counter() - began:.1f} s"
         figures["aro resume, to the next trial's start"] = f"{resume_seconds(Path(location, FOLDER)):.1f} s"
     click.echo(f"{hardware().description}\n")
     print_table([{f"At {trials} trials": name, "Result": figure} for name, figure in figures.items()])

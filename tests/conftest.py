@@ -1,6 +1,5 @@
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import uuid
@@ -11,7 +10,12 @@ import pytest
 from aro_datasets.shards import open_dataset
 from aro_datasets.store import open_store
 from aro_datasets.synthetic import generate
-from support import wait_for
+from s3_proxy import FaultyS3
+from support import free_port, listening, wait_for
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="Run the fault suite at full length.")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,16 +31,10 @@ def _isolated(tmp_path_factory):
             "AWS_ACCESS_KEY_ID": "testkey",
             "AWS_SECRET_ACCESS_KEY": "testsecret",
             "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{_free_port()}",
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}",
         }.items():
             patch.setenv(name, value)
         yield
-
-
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")
@@ -53,12 +51,8 @@ def s3_server(_isolated, tmp_path_factory):
         command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT
     )
 
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", int(port))) == 0
-
     try:
-        wait_for(listening)
+        wait_for(lambda: listening(int(port)))
         client = boto3.Session().client("s3")
         client.create_bucket(Bucket="tests")
         yield client
@@ -70,6 +64,13 @@ def s3_server(_isolated, tmp_path_factory):
 @pytest.fixture
 def s3_prefix(s3_server):
     return f"s3://tests/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def faulty_s3(s3_server):
+    with FaultyS3(os.environ["AWS_ENDPOINT_URL"]) as proxy:
+        yield proxy
+        proxy.shutdown()
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -17,7 +18,7 @@ from click.testing import CliRunner
 
 from aro_cluster.cli import main
 from aro_cluster.run.assignments import assignment_of
-from aro_cluster.run.coordinator import Coordinator, OutOfTimeError
+from aro_cluster.run.coordinator import Coordinator, OutOfTimeError, check_time
 from aro_cluster.run.creation import create_or_reopen
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.ownership import Ownership
@@ -52,6 +53,17 @@ def wait_for(condition, seconds=120):
         time.sleep(0.02)
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def write_files(root, files):
     """An image is given as its (width, height). No two are alike."""
     for number, (name, content) in enumerate(files.items()):
@@ -82,6 +94,10 @@ class ToyObjective:
     noise: float = 0
     slope: float = 1
     epoch_seconds: float = 0
+    shares_process = True
+
+    def check(self):
+        pass
 
     def start(self, assignment, checkpoint):
         hardware = Hardware("toy", assignment.threads, "fp32")
@@ -126,6 +142,8 @@ class _ToyTraining:
             if self.epoch == 2:
                 if fault == "wait for a second worker":
                     wait_for(lambda: len({pid for _, _, pid, _ in self.objective.trained()}) > 1)
+                if fault == "hang" or (fault == "hang once" and attempts == 1):
+                    time.sleep(3600)
                 if fault == "raise":
                     raise KeyError("no such layer")
                 if fault == "unreachable":
@@ -142,6 +160,12 @@ class _ToyTraining:
 
     def checkpoint(self):
         return str(self.epoch).encode()
+
+    def by_class(self):
+        return [self.score / 2, self.score / 4, None]
+
+    def weights(self):
+        return str(self.seed).encode()
 
     def test_scores(self):
         """The reverse of validation, so a search that they steered would go the wrong way."""
@@ -164,5 +188,5 @@ def play(run, objective, events=None, **options):
                         coordinator.progressed(event)
                     elif not coordinator.goes_on(event.if_stopped):
                         break
-                    coordinator.check_time()
+                    check_time(run)
     return run

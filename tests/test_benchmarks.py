@@ -79,7 +79,17 @@ def test_the_proof_benchmark():
 
 
 def test_the_long_run_benchmark():
-    assert len(table_of("long_run.py", "--trials", 15)) == 5
+    assert len(table_of("long_run.py", "--trials", 15)) == 6
+
+
+def test_the_slots_benchmark():
+    (row,) = table_of("slots.py", "--slots", 30, "--most-workers", 1, "--seconds", 2)
+    assert float(row["Trials a second"]) > 0
+
+
+def test_the_sharding_benchmark(scenes):
+    (row,) = table_of("sharding.py", "--data", scenes, "--images", 50)
+    assert row["Images"] == "58"
 
 
 def test_the_curves_benchmark(scenes, tmp_path):

@@ -7,7 +7,7 @@ import click
 
 from aro_cluster import __version__
 from aro_cluster.cli import data, demo, enhance, results, search, train, weights
-from aro_cluster.cli.output import printable
+from aro_cluster.display.output import printable
 from aro_datasets.errors import AroError
 
 
@@ -43,8 +43,12 @@ for command in (
     demo.demo,
     data.data,
     search.search,
+    search.submit,
     search.resume,
     results.status,
+    results.logs,
+    results.stop,
+    results.report,
     results.export,
     train.train,
     weights.evaluate,

@@ -1,42 +1,53 @@
-"""aro data inspect, aro data shard"""
+"""aro data inspect, aro data shard, aro data yolo"""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import click
 
-from aro_cluster.cli.options import json_option
-from aro_cluster.cli.output import note, progress_bar, result, result_json, table
-
-if TYPE_CHECKING:
-    from aro_datasets.dataset import Dataset, Summary
+from aro_cluster.cli.options import OUTPUT_FOLDER, json_option
+from aro_cluster.display.output import note, progress_bar, result, result_json
 
 
 @click.group()
 def data() -> None:
-    """Check a dataset, or write it as shards."""
+    """Check a dataset, or write it in another form.
+
+    \b
+    Example:
+      aro data inspect my-dataset
+    """
 
 
 @data.command()
 @click.argument("src")
 @json_option
-def inspect(src: str, as_json: bool) -> None:
+@click.option("--plots", type=OUTPUT_FOLDER, help="Draw labels.png and samples.jpg into this folder.")
+def inspect(src: str, as_json: bool, plots: Path | None) -> None:
     """Show what was read from SRC, and what was wrong with it.
 
     \b
     Example:
-      aro data inspect my-dataset/data.yaml
+      aro data inspect my-dataset/data.yaml --plots pictures
     """
-    from aro_datasets.shards import open_dataset
+    from aro_cluster.display.data import open_with_progress, summary_lines
 
-    summary = open_dataset(src).summary
+    dataset = open_with_progress(src)
+    summary = dataset.summary
     if as_json:
         result_json(summary)
     else:
-        result("\n".join(_report(summary)))
+        result("\n".join(summary_lines(summary)))
     if summary.errors:
         raise click.ClickException(
             f"The dataset cannot be used until its errors ({len(summary.errors)}) are fixed."
         )
+    if plots:
+        from aro_datasets.overview import pictures_of
+
+        plots.mkdir(parents=True, exist_ok=True)
+        for name, picture in pictures_of(dataset).items():
+            (plots / name).write_bytes(picture)
+            note(f"Drew {plots / name}")
 
 
 @data.command()
@@ -49,6 +60,7 @@ def shard(src: str, dest: str) -> None:
     Example:
       aro data shard my-dataset s3://bucket/datasets/reef
     """
+    from aro_cluster.display.data import read_dataset
     from aro_datasets.shards import write_shards
     from aro_datasets.store import open_store
 
@@ -59,35 +71,19 @@ def shard(src: str, dest: str) -> None:
     result(f"{dataset.summary.image_count} images in {sum(map(len, shards.values()))} shards at {store.location}")
 
 
-def read_dataset(src: str) -> "Dataset":
-    """Open a dataset for use, and say what was corrected in it."""
-    from aro_datasets.shards import open_dataset
+@data.command()
+@click.argument("src")
+@click.argument("folder", type=OUTPUT_FOLDER)
+def yolo(src: str, folder: Path) -> None:
+    """Write SRC as the YOLO folder that Ultralytics' trials train on.
 
-    dataset = open_dataset(src)
-    dataset.refuse_errors()
-    summary = dataset.summary
-    counts = ", ".join(f"{each.images} {split}" for split, each in summary.splits.items())
-    note(f"Data: {counts} images; {len(summary.classes)} classes.")
-    for each in summary.notes:
-        note(f"  {each.what}: {each.count}")
-    return dataset
+    \b
+    Example:
+      aro data yolo annotations.json my-dataset-yolo
+    """
+    from aro_cluster.display.data import read_dataset
+    from aro_datasets.yolo_folder import write_yolo
 
-
-def _report(summary: "Summary") -> list[str]:
-    splits = summary.splits.values()
-    rows: list[tuple[str, list[str] | list[int]]] = [
-        ("", list(summary.splits)),
-        ("images", [each.images for each in splits]),
-        ("backgrounds", [each.backgrounds for each in splits]),
-        ("boxes", [each.boxes for each in splits]),
-        *(
-            (f"  {name}", [each.boxes_per_class[label] for each in splits])
-            for label, name in enumerate(summary.classes)
-        ),
-    ]
-    lines = [f"Format: {summary.format}", "", *table([[name, *cells] for name, cells in rows])]
-    for each in summary.notes:
-        lines += ["", f"{each.what.capitalize()}: {each.count}", *(f"  {place}" for place in each.examples)]
-    if summary.errors:
-        lines += ["", "Errors:", *(f"  {error}" for error in summary.errors)]
-    return lines
+    if folder.exists() and any(folder.iterdir()):
+        raise click.ClickException(f"{folder} holds other files. Give a new or empty folder.")
+    result(str(write_yolo(read_dataset(src), folder.absolute())))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from aro_cluster.cli.output import note, result
+from aro_cluster.display.output import note, result
 
 _SEARCH = "--imgsz 96 --epochs 6 --budget 8 --population 3 --slots 2"
 _MARKER = "SYNTHETIC.txt"

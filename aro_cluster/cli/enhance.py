@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from aro_cluster.cli.options import EXISTING_PATH, OUTPUT_FOLDER, json_option
-from aro_cluster.cli.output import note, progress_bar, refuse_unreadable, result, result_json, table
+from aro_cluster.display.output import note, progress_bar, refuse_unreadable, result, result_json, table
 
 
 @click.command()

@@ -13,15 +13,14 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 EXISTING_PATH = click.Path(exists=True, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 OUTPUT_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 data_option = click.option(
-    "--data", required=True, metavar="SRC", help="A dataset's folder or data.yaml, or shards."
+    "--data", required=True, metavar="SRC", help="A dataset's folder, data.yaml or COCO file, or shards."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-address_option = click.option(
-    "--address", help="Join this Ray cluster (auto, or HOST:PORT) instead of starting one."
-)
+run_argument = click.argument("location", metavar="RUN")
 
 
 def flags_of(kind: type[msgspec.Struct]) -> Callable[[Command], Command]:

@@ -1,26 +1,15 @@
-"""aro status, aro export"""
+"""aro status, aro logs, aro stop, aro export, aro report"""
 
-import shlex
-import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from aro_cluster.cli.options import json_option
-from aro_cluster.cli.output import duration, note, result, result_json, scores
-from aro_cluster.run.spec import LARGEST_BUDGET
-
-if TYPE_CHECKING:
-    from aro_cluster.run.state import Run
-    from aro_cluster.run.status import Score, Status
-
-_LISTED = 8
-_WIDTH = 110
+from aro_cluster.cli.options import OUTPUT_FILE, json_option, run_argument
+from aro_cluster.display.output import note, result, result_json
 
 
 @click.command()
-@click.argument("location", metavar="RUN")
+@run_argument
 @json_option
 def status(location: str, as_json: bool) -> None:
     """Show where a search stands, from any machine.
@@ -29,91 +18,87 @@ def status(location: str, as_json: bool) -> None:
     Example:
       aro status s3://bucket/runs/first
     """
+    from aro_cluster.display.status import status_lines
     from aro_cluster.run.state import Run
+    from aro_cluster.run.status import current_status
 
-    show_status(Run.open(location), as_json)
+    state = current_status(Run.open(location))
+    if as_json:
+        result_json(state)
+    else:
+        result("\n".join(status_lines(state)))
 
 
 @click.command()
-@click.argument("location", metavar="RUN")
+@run_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the search ends.")
+def logs(location: str, follow: bool) -> None:
+    """Print what a search has logged, from any machine.
+
+    \b
+    Example:
+      aro logs --follow s3://bucket/runs/first
+    """
+    from aro_cluster.run.heartbeat import any_heartbeat
+    from aro_cluster.run.log import LogReader
+    from aro_cluster.run.state import Run
+    from aro_cluster.run.submissions import waiting_submissions
+
+    store = Run.open(location).store
+    LogReader(store).follow(result, lambda: not follow or not (waiting_submissions(store) or any_heartbeat(store)))
+
+
+@click.command()
+@run_argument
+def stop(location: str) -> None:
+    """Stop a search, from any machine. It can be resumed.
+
+    \b
+    Example:
+      aro stop s3://bucket/runs/first
+    """
+    from aro_cluster.run import stopping
+    from aro_cluster.run.state import Run
+
+    run = Run.open(location)
+    outcome = "Stopped." if stopping.stop(run) else "It was not running."
+    result(outcome if run.over else f"{outcome} Go on with: {run.resume_command()}")
+
+
+@click.command()
+@run_argument
 @click.option(
-    "--format", "form", type=click.Choice(["aro", "ultralytics", "json"]), default="aro", show_default=True
+    "--format", "form", type=click.Choice(["aro", "ultralytics", "json"]), help="By default, the run's trainer's."
 )
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@click.option("-o", "--output", type=OUTPUT_FILE, help="Write to this file.")
 @click.option("--trial", type=int, help="Export this trial instead.")
-def export(location: str, form: str, output: Path | None, trial: int | None) -> None:
-    """Write the recommended settings, for `aro train --hyp`.
+def export(location: str, form: str | None, output: Path | None, trial: int | None) -> None:
+    """Write the recommended settings, for `aro train --hyp` or `yolo train cfg=`.
 
     \b
     Example:
       aro export runs/first -o best.yaml
     """
-    from aro_cluster.run.export import exported_settings, render
+    from aro_cluster.run.export import export as exported
     from aro_cluster.run.state import Run
 
-    settings = exported_settings(Run.open(location), trial)
-    text, source = render(settings, form), settings["source"]
-    if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8")
-    else:
+    text, summary = exported(Run.open(location), form, output, trial)
+    if not output:
         click.echo(text, nl=False)
-    conclusion = source["conclusion"] or {
-        "trial": trial,
-        "summary": "Unconfirmed: it is not the run's recommendation.",
-    }
-    note(f"Exported the settings of trial {conclusion['trial']}. {conclusion['summary']}")
+    note(summary)
 
 
-def show_status(run: "Run", as_json: bool = False) -> None:
-    from aro_cluster.run.heartbeat import live_heartbeat
-    from aro_cluster.run.status import status_of
+@click.command()
+@run_argument
+@click.option("-o", "--output", type=OUTPUT_FILE, help="By default RUN/report.html, or for S3 ./report.html.")
+def report(location: str, output: Path | None) -> None:
+    """Write a search's results as one HTML page, also while it runs.
 
-    state = status_of(run, live_heartbeat(run.store, run.driver))
-    if as_json:
-        result_json(state)
-        return
-    lines = [f"Run       {state.run} ({state.state})", *standing(state)]
-    lines += [f"Problem   trial {each.trial} {each.status}: {each.cause}" for each in state.problems[-_LISTED:]]
-    if state.best:
-        lines.append(
-            textwrap.fill(
-                state.conclusion.summary, _WIDTH, initial_indent="Result    ", subsequent_indent=" " * 10
-            )
-        )
-    lines += [f"Test      {name}: {scores(**each)}" for name, each in state.conclusion.test.items()]
-    if state.state == "out of time":
-        lines.append(f"Next      aro resume {shlex.quote(state.run)} --time LONGER")
-    elif state.state == "interrupted":
-        lines.append(f"Next      aro resume {shlex.quote(state.run)}")
-    elif state.state == "finished" and state.best:
-        lines.append(f"Next      aro export {shlex.quote(state.run)} -o best.yaml")
-    result("\n".join(lines))
+    \b
+    Example:
+      aro report runs/first -o report.html
+    """
+    from aro_cluster.report import write_report
+    from aro_cluster.run.state import Run
 
-
-def standing(state: "Status") -> list[str]:
-    counts = [f"{count} {name}" for name, count in state.trials.items() if count or name == "complete"]
-    if state.state == "running":
-        counts.append(f"{len(state.running)} running")
-    left = f"; about {duration(state.seconds_left)} left" if state.seconds_left else ""
-    budget = "" if state.time_limit and state.budget == LARGEST_BUDGET else f" of {state.budget}"
-    clock = f" in {duration(state.seconds_used)} of {duration(state.time_limit)}" if state.time_limit else ""
-    lines = [f"Trials    {', '.join(counts)}; {state.spent:.1f}{budget} trainings spent{clock}{left}"]
-    for each in state.running[:_LISTED]:
-        where = (
-            f"epoch {each.epochs}/{each.length}, fitness {each.fitness:.4f}, {each.device}"
-            if each.epochs
-            else "starting"
-        )
-        lines.append(f"Running   trial {each.trial}: {where}")
-    if state.defaults:
-        lines.append(f"Defaults  {_score(state.defaults)}")
-    if state.best and state.best == state.defaults:
-        lines.append("Best      the defaults")
-    elif state.best:
-        lines.append(f"Best      {_score(state.best)}, on one seed")
-    return lines
-
-
-def _score(score: "Score") -> str:
-    return f"trial {score.trial}, {scores(score.fitness, score.map50, score.map50_95)}"
+    result(str(write_report(Run.open(location), output)))

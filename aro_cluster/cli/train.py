@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from aro_cluster.cli.data import read_dataset
 from aro_cluster.cli.options import EXISTING_FILE, data_option, flags_of, given, json_option
-from aro_cluster.cli.output import duration, note, result, result_json, scores
+from aro_cluster.display.output import duration, note, result, result_json, scores
 from aro_detector.settings import TrainSettings
 
 
@@ -25,6 +24,7 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
     Example:
       aro train --data my-dataset --hyp best.yaml --epochs 100 --out runs/final
     """
+    from aro_cluster.display.data import read_dataset
     from aro_datasets.store import is_remote
     from aro_detector.hyp_file import load_train_settings
     from aro_detector.training_folder import BEST, LAST, TrainingFolder

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from aro_cluster.cli.data import read_dataset
 from aro_cluster.cli.options import EXISTING_PATH, OUTPUT_FOLDER, data_option, json_option
-from aro_cluster.cli.output import note, progress_bar, refuse_unreadable, result, result_json, table
+from aro_cluster.display.output import note, progress_bar, refuse_unreadable, result, result_json, table
 from aro_detector import settings_file
 from aro_detector.settings import DEFAULT_CONFIDENCE, TrainSettings
 
@@ -34,6 +33,7 @@ def evaluate(weights: str, data: str, split: str, imgsz: int | None, out: Path |
     Example:
       aro eval runs/final/best.pt --data my-dataset --split test --out runs/final-test
     """
+    from aro_cluster.display.data import read_dataset
     from aro_datasets.media import OutputFolder
     from aro_detector import evaluation
 

@@ -21,26 +21,40 @@ class Assignment(msgspec.Struct, frozen=True):
     checkpoints: tuple[int, ...] = ()
     """The epochs after which the trial may be stopped."""
     scores_test: bool = False
+    record: float | None = None
+    """The fitness that makes its weights worth keeping. None means any."""
 
 
 class Training(Protocol):
     hardware: Hardware
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
-        """`map50`, `map50_95` and any more, for each epoch left.
+        """`map50` and `map50_95`, or else `fitness`, and any more, for each epoch left.
 
         A FloatingPointError means divergence, and a MemoryError that the trial needs more of its device.
         """
 
-    def checkpoint(self) -> bytes:
-        """Called between epochs."""
+    def checkpoint(self) -> bytes | None:
+        """Called between epochs. None if it could not go on from here."""
+
+    def by_class(self) -> list[float | None]:
+        """Each class's AP50-95, if known. Called after the last epoch, like the two below."""
+
+    def weights(self) -> bytes | None: ...
 
     def test_scores(self) -> Mapping[str, float] | None:
-        """`map50` and `map50_95` on the test split, if there is one. Called after the last epoch."""
+        """`map50` and `map50_95` on the test split, if there is one."""
 
 
 class Objective(Protocol):
-    """It is sent to the workers, so it must be picklable. Trials that share a GPU are threads of one process."""
+    """It is sent to the workers, so it must be picklable."""
+
+    @property
+    def shares_process(self) -> bool:
+        """Whether the trials on a GPU are threads of one process."""
+
+    def check(self) -> None:
+        """Raises what would keep it from starting on this machine."""
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> Training: ...
 

@@ -3,17 +3,15 @@
 import threading
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from aro_cluster.objectives import Assignment
-from aro_cluster.objectives.space_edits import edited_space
+from aro_cluster.objectives.base import RunObjective, StartingFile
+from aro_cluster.objectives.space_edits import SpaceAndDefaults, edited_space
 from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.search.space import Parameter
-from aro_datasets.cache import fetch
-from aro_datasets.shards import Manifest, ShardedDataset
-from aro_datasets.store import open_store
+from aro_datasets.dataset import Summary
+from aro_datasets.shards import ShardedDataset
 from aro_detector.hyperparameters import hyperparameters_of
 from aro_detector.settings import TrainSettings
 
@@ -24,19 +22,10 @@ if TYPE_CHECKING:
 _warm_data: dict[tuple[str, int], "TrainingData"] = {}
 """By fingerprint and size. It outlives the trial, because Ray reuses the worker."""
 _loading = threading.Lock()
-_warm_store = cache(open_store)
 
 
-def detector_space(spec: RunSpec) -> tuple[list[Parameter], dict[str, Any]]:
+def detector_space(spec: RunSpec) -> SpaceAndDefaults:
     return edited_space(hyperparameters_of(spec.architecture), spec.space)
-
-
-def weights_to_start_from(spec: RunSpec) -> bytes | None:
-    if not (spec.weights or spec.backbone):
-        return None
-    from aro_detector.starting_weights import starting_weights
-
-    return starting_weights(spec)
 
 
 @dataclass
@@ -51,6 +40,12 @@ class _DetectorTraining:
     def checkpoint(self) -> bytes:
         return self.trainer.checkpoint()
 
+    def by_class(self) -> list[float | None]:
+        return self.trainer.by_class()
+
+    def weights(self) -> bytes:
+        return self.trainer.weights().to_bytes()
+
     def test_scores(self) -> Mapping[str, float] | None:
         from aro_detector.evaluation import score_split
 
@@ -58,12 +53,21 @@ class _DetectorTraining:
         return score_split(self.trainer.weights(), self.dataset, "test") if test and test.boxes else None
 
 
-@dataclass(frozen=True)
-class DetectorObjective:
-    spec: RunSpec
-    run_location: str
-    shards_location: str
-    manifest: Manifest
+class DetectorObjective(RunObjective):
+    shares_process = True
+
+    @staticmethod
+    def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
+        return detector_space(spec)
+
+    @staticmethod
+    def starting_file(spec: RunSpec) -> StartingFile | None:
+        if not (spec.weights or spec.backbone):
+            return None
+        from aro_detector.starting_weights import starting_weights
+
+        data = starting_weights(spec)
+        return StartingFile(data, ".pt", spec.model) if data else None
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> _DetectorTraining:
         trainer = self._trainer(assignment)
@@ -71,16 +75,12 @@ class DetectorObjective:
             trainer.restore(checkpoint, "The trial's checkpoint")
         runtime = trainer.blueprint.runtime
         hardware = Hardware(runtime.device_name, runtime.threads, runtime.precision, runtime.compiled)
-        return _DetectorTraining(trainer, hardware, self._dataset)
+        return _DetectorTraining(trainer, hardware, self.dataset)
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:
         from aro_detector.packing import trials_at_once
 
         return trials_at_once(self._trainer(assignment), most)
-
-    @property
-    def _dataset(self) -> ShardedDataset:
-        return ShardedDataset(_warm_store(self.shards_location), self.manifest)
 
     def _trainer(self, assignment: Assignment) -> "Trainer":
         from aro_detector.data import TrainingData
@@ -99,9 +99,9 @@ class DetectorObjective:
             if key not in _warm_data:
                 _warm_data.clear()
                 _warm_data[key] = TrainingData(
-                    self._dataset, spec.imgsz, runtime.device, settings.hyperparameters["enhance"]
+                    self.dataset, spec.imgsz, runtime.device, settings.hyperparameters["enhance"]
                 )
         start = None
         if spec.weights:
-            start = Weights.from_bytes(fetch(open_store(self.run_location), spec.weights), spec.weights)
+            start = Weights.from_bytes(self.stored(spec.weights), spec.weights)
         return Trainer(_warm_data[key], settings, runtime, start)

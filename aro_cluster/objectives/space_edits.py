@@ -7,12 +7,12 @@ from aro_cluster.search.space import Parameter
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.hyperparameters import Hyperparameter
 
+SpaceAndDefaults = tuple[list[Parameter], dict[str, Any]]
+
 _RANGE_KEYS = ("low", "high", "log")
 
 
-def edited_space(
-    declared: Mapping[str, Hyperparameter], edits: Mapping[str, Any]
-) -> tuple[list[Parameter], dict[str, Any]]:
+def edited_space(declared: Mapping[str, Hyperparameter], edits: Mapping[str, Any]) -> SpaceAndDefaults:
     """The parameters to search, and trial 0's value of every hyperparameter."""
     refuse_unknown(edits, declared, "hyperparameter")
     parameters, defaults = [], {}
@@ -36,7 +36,7 @@ def edited_space(
         if len(parameter.choices) > 1 if parameter.choices else parameter.low < parameter.high:
             parameters.append(parameter)
     if not parameters:
-        raise AroError("The spec fixes every hyperparameter, which leaves nothing to search. Use `aro train`.")
+        raise AroError("The spec fixes every hyperparameter, which leaves nothing to search.")
     return parameters, defaults
 
 

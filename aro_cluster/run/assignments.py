@@ -21,4 +21,5 @@ def assignment_of(run: Run, trial: int, threads: int, devices: int) -> Assignmen
         epochs=run.length(trial),
         checkpoints=() if run.is_proof(trial) else run.search.checkpoints,
         scores_test=run.is_proof(trial),
+        record=None if run.is_proof(trial) else run.record_fitness,
     )

@@ -1,6 +1,7 @@
-"""The checkpoints of running trials, kept with the run so that any machine can go on from them."""
+"""Running trials' checkpoints, kept with the run so that any machine can go on, and the best trials' weights."""
 
 import hashlib
+from collections.abc import Container, Iterable
 from contextlib import suppress
 
 import msgspec
@@ -9,7 +10,12 @@ from aro_cluster.run.records import Curve, Hardware
 from aro_datasets.errors import StoreError
 from aro_datasets.store import Store
 
+_FOLDER = "checkpoints"
 _DIGEST_BYTES = 32
+
+
+class DamagedCheckpointError(Exception):
+    pass
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -20,7 +26,24 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 def checkpoint_key(trial: int) -> str:
-    return f"checkpoints/{trial:06d}.bin"
+    return f"{_FOLDER}/{trial:06d}.bin"
+
+
+def weights_key(trial: int) -> str:
+    return f"{_FOLDER}/{trial:06d}.pt"
+
+
+def has_weights(store: Store, trial: int) -> bool:
+    return weights_key(trial).removeprefix(f"{_FOLDER}/") in store.names(_FOLDER)
+
+
+def prune(store: Store, ended: Container[int], kept: Iterable[int]) -> None:
+    """Deletes the files of the trials that have ended, except the weights of those kept."""
+    spared = set(map(weights_key, kept))
+    for name in store.names(_FOLDER):
+        number, key = name.partition(".")[0], f"{_FOLDER}/{name}"
+        if number.isdecimal() and int(number) in ended and key not in spared:
+            store.delete(key)
 
 
 def save_checkpoint(store: Store, trial: int, checkpoint: Checkpoint) -> None:
@@ -30,7 +53,10 @@ def save_checkpoint(store: Store, trial: int, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(store: Store, trial: int) -> Checkpoint | None:
-    """None if it is absent or damaged. Training from the start then gives the same result."""
-    data = store.read_optional(checkpoint_key(trial)) or b""
+    data = store.read_optional(checkpoint_key(trial))
+    if data is None:
+        return None
     digest, body = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
-    return msgspec.msgpack.decode(body, type=Checkpoint) if hashlib.sha256(body).digest() == digest else None
+    if hashlib.sha256(body).digest() != digest:
+        raise DamagedCheckpointError(f"{store.locate(checkpoint_key(trial))} is damaged.")
+    return msgspec.msgpack.decode(body, type=Checkpoint)

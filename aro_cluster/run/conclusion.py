@@ -8,6 +8,7 @@ import msgspec
 from aro_cluster.run.state import Run
 from aro_cluster.search.proof import CONFIDENCE, Gain, Proof, Verdict
 
+_EARLY_SHARE, _TOLERATED_FALL = 0.7, 0.1
 _LUCK = "Each score is one seed's, and the best of many is partly luck."
 
 
@@ -21,6 +22,12 @@ class Conclusion(msgspec.Struct, frozen=True):
     """The proof's complete trainings of those settings."""
     test: dict[str, dict[str, float]] = {}
     """The fresh runs' mean scores on the test split, for `defaults` and `winner`."""
+    warning: str | None = None
+
+    @property
+    def exported_trial(self) -> int | None:
+        """The training that the export repeats."""
+        return (*self.fresh_runs, self.trial)[0]
 
 
 def conclusion_of(run: Run) -> Conclusion:
@@ -34,7 +41,9 @@ def conclusion_of(run: Run) -> Conclusion:
             tested = {"defaults": next(iter(proof.arms)), "winner": verdict.winner}
             test = {name: scores for name, trial in tested.items() if (scores := _test_scores(run, proof, trial))}
             fresh = proof.complete_runs(verdict.winner)
-            return Conclusion(verdict.outcome, verdict.winner, summary, verdict.gain, fresh, test)
+            return Conclusion(
+                verdict.outcome, verdict.winner, summary, verdict.gain, fresh, test, _early_peak(run, fresh)
+            )
     if not search.finished:
         reason = "the search has not finished"
     elif search.proofs:
@@ -44,7 +53,27 @@ def conclusion_of(run: Run) -> Conclusion:
     else:
         reason = "the budget or the time was too small for fresh runs"
     best = run.best
-    return Conclusion("unconfirmed", best.trial if best else None, f"Unconfirmed: {reason}. {_LUCK}")
+    trial, warning = (best.trial, _early_peak(run, [best.trial])) if best else (None, None)
+    return Conclusion("unconfirmed", trial, f"Unconfirmed: {reason}. {_LUCK}", warning=warning)
+
+
+def weights_to_keep(run: Run) -> set[int]:
+    """The best trial's, the export's, and those that an unfinished proof may yet make the export's."""
+    undecided = [trial for proof in run.search.proofs if not proof.done for trial in proof.scores]
+    chosen = (best.trial if (best := run.best) else None, conclusion_of(run).exported_trial)
+    return {*undecided, *(trial for trial in chosen if trial is not None)}
+
+
+def _early_peak(run: Run, trials: list[int]) -> str | None:
+    curves = [[point["fitness"] for point in run.ended[trial].curve] for trial in trials]
+    mean = list(map(fmean, zip(*curves, strict=False)))
+    peak = mean.index(max(mean)) + 1
+    if peak > _EARLY_SHARE * len(mean) or mean[-1] >= max(mean) - _TOLERATED_FALL * abs(max(mean)):
+        return None
+    return (
+        f"These settings peak early: fitness {max(mean):.4f} at epoch {peak}, and {mean[-1]:.4f} at {len(mean)}. "
+        "A longer training may do worse."
+    )
 
 
 def _summary(proof: Proof, verdict: Verdict, epochs: int) -> str:

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
 
-from aro_cluster.objectives.detector import detector_space, weights_to_start_from
+from aro_cluster.objectives import user_code
+from aro_cluster.objectives.kinds import objective_kind
 from aro_cluster.run import journal
 from aro_cluster.run.earlier import earlier_settings
+from aro_cluster.run.ownership import refuse_second_driver
 from aro_cluster.run.records import RunCreated, Shards
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.run.state import DATA_FOLDER, Run
@@ -15,45 +18,53 @@ from aro_cluster.search import StrategyName
 from aro_cluster.search.proof import LEAST_BUDGET
 from aro_cluster.search.stopping import checkpoints_for
 from aro_datasets.cache import content_key, publish
-from aro_datasets.dataset import Dataset
+from aro_datasets.dataset import Dataset, Summary
 from aro_datasets.errors import AroError, import_extra, listed
 from aro_datasets.shards import ShardedDataset, write_shards
 from aro_datasets.store import Store, is_remote, open_store
 from aro_detector.settings_file import differences
 
-_WEIGHTS_FOLDER = "weights"
+_WEIGHTS_FOLDER, _CODE_FOLDER = "weights", "code"
+
+
+class Opened(NamedTuple):
+    run: Run
+    shards: Shards
+    """Where they are now."""
+    code: str | None
 
 
 def create_or_reopen(
     spec: RunSpec, dataset: Dataset, store: Store, on_images: Callable[[int], None] = lambda count: None
-) -> tuple[Run, Shards]:
-    """The run, and where its shards are now."""
-    parameters, defaults = detector_space(spec)
+) -> Opened:
+    kind = objective_kind(spec)
     dataset.refuse_errors()
-    if weights := weights_to_start_from(spec):
-        # The run keeps its own copy, named by content: the user's file may change or be on this machine only.
-        spec = msgspec.structs.replace(spec, weights=content_key(_WEIGHTS_FOLDER, weights, ".pt"))
+    parameters, defaults = kind.space(spec, dataset.summary)
+    if start := kind.starting_file(spec):
+        key = content_key(_WEIGHTS_FOLDER, start.data, start.suffix)
+        spec = msgspec.structs.replace(spec, weights=key, model=start.model)
     if spec.earlier_run:
         spec = msgspec.structs.replace(spec, earlier_run=open_store(spec.earlier_run).location)
+    source = user_code.archive_of(spec.trainer) if spec.tunes_function else None
     run, earlier = Run.find(store), []
     if run:
-        _refuse_other_search(run, spec, dataset)
-    elif set(store.names()) - {DATA_FOLDER, _WEIGHTS_FOLDER, journal.FOLDER}:
+        _refuse_other_search(run, spec, dataset, source)
+    elif set(store.names()) - {DATA_FOLDER, _WEIGHTS_FOLDER, _CODE_FOLDER, journal.FOLDER}:
         raise AroError(f"{store.location} holds other files and no run. Give a new or empty place for --out.")
     elif spec.earlier_run:
-        earlier = earlier_settings(spec.earlier_run, parameters, defaults)
+        earlier = earlier_settings(spec, parameters, defaults)
     shards = _place_shards(dataset, store, on_images)
-    if weights:
-        publish(store, _WEIGHTS_FOLDER, weights, ".pt")
-    stops = spec.strategy == "aro" if spec.early_stop is None else spec.early_stop
-    checkpoints = checkpoints_for(spec.epochs) if stops else ()
-    created = RunCreated(spec, parameters, defaults, shards, spec.strategy, checkpoints, earlier)
-    return run or Run.create(store, created), shards
+    if start:
+        publish(store, _WEIGHTS_FOLDER, start.data, start.suffix)
+    code = publish(store, _CODE_FOLDER, source, ".zip") if source else None
+    checkpoints = checkpoints_for(spec.epochs) if spec.stops_early else ()
+    created = RunCreated(spec, parameters, defaults, shards, spec.strategy, checkpoints, earlier, code)
+    return Opened(run or Run.create(store, created), shards, code)
 
 
 def refuse_unworkable(spec: RunSpec) -> None:
     """What can be refused without waiting for a large dataset to be read."""
-    detector_space(spec)
+    objective_kind(spec).space(spec, None)
     refuse_missing_extra(spec.strategy)
     least = math.ceil(LEAST_BUDGET * spec.proof_epochs / spec.epochs)
     if spec.final_epochs and spec.budget < least:
@@ -68,7 +79,7 @@ def refuse_missing_extra(strategy: StrategyName) -> None:
         import_extra("optuna", "tpe", "--strategy tpe")
 
 
-def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset) -> None:
+def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: bytes | None) -> None:
     agrees = {
         "slots": True,  # They say how it is run, not what is searched.
         # The command may say what the run does now, as well as what it first said.
@@ -82,13 +93,27 @@ def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset) -> None:
         spec, **{name: getattr(run.spec, name) for name, same in agrees.items() if same}
     )
     found = list(differences(msgspec.to_builtins(run.spec), msgspec.to_builtins(spec)))
-    if dataset.summary.fingerprint != run.shards.manifest.summary.fingerprint:
-        found.append("data: the images or labels differ")
+    found += _data_differences(run.shards.manifest.summary, dataset.summary)
+    # Until a trial has given a result, the code may be mended.
+    if source and run.code and run.any_sound and content_key(_CODE_FOLDER, source, ".zip") != run.code:
+        found.append(f"code: {', '.join(user_code.changed_files(run.store.read(run.code), source))} changed")
     if found:
         raise AroError(
             listed(f"{run.store.location} holds a different search:", found)
             + "\nGive another --out, or go on with that search: `aro resume`. --budget or --time extends it."
         )
+    refuse_second_driver(run)
+
+
+def _data_differences(before: Summary, now: Summary) -> list[str]:
+    def outline(summary: Summary) -> dict[str, object]:
+        splits = {name: {"images": each.images, "boxes": each.boxes} for name, each in summary.splits.items()}
+        return {"classes": summary.classes, **splits}
+
+    if before.fingerprint == now.fingerprint:
+        return []
+    counted = differences(outline(before), outline(now))
+    return [f"data: {each}" for each in counted] or ["data: the counts agree, but some images or boxes differ"]
 
 
 def _place_shards(dataset: Dataset, store: Store, on_images: Callable[[int], None]) -> Shards:

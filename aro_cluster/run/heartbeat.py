@@ -9,6 +9,7 @@ import psutil
 from aro_cluster.run.records import DriverStarted
 from aro_datasets.store import Store
 
+FOLDER = "heartbeats"
 INTERVAL_SECONDS = 5
 FRESH_SECONDS = 45
 
@@ -26,18 +27,37 @@ class Heartbeat(msgspec.Struct, frozen=True):
     time: float
     slots: int
     running: list[TrialProgress]
+    checked: bool = False
+    """Whether the cluster has passed its checks."""
 
 
 def heartbeat_key(driver: DriverStarted) -> str:
-    return f"heartbeats/{driver.id}.json"
+    return f"{FOLDER}/{driver.id}.json"
+
+
+def stop_key(driver: DriverStarted) -> str:
+    """Whoever writes it asks the driver to stop."""
+    return f"{FOLDER}/{driver.id}.stop"
 
 
 def live_heartbeat(store: Store, driver: DriverStarted | None) -> Heartbeat | None:
     if driver is None or _provably_dead(driver):
         return None
-    data = store.read_optional(heartbeat_key(driver))
-    heartbeat = msgspec.json.decode(data, type=Heartbeat) if data else None
-    return heartbeat if heartbeat and time.time() - heartbeat.time < FRESH_SECONDS else None
+    return _fresh(store, heartbeat_key(driver))
+
+
+def any_heartbeat(store: Store) -> bool:
+    """Of any driver, without reading the journal."""
+    return any(_fresh(store, f"{FOLDER}/{name}") for name in store.names(FOLDER))
+
+
+def _fresh(store: Store, key: str) -> Heartbeat | None:
+    data = store.read_optional(key)
+    try:
+        heartbeat = msgspec.json.decode(data or b"", type=Heartbeat)
+    except msgspec.DecodeError:
+        return None  # A live driver soon writes another.
+    return heartbeat if time.time() - heartbeat.time < FRESH_SECONDS else None
 
 
 def _provably_dead(driver: DriverStarted) -> bool:

@@ -1,28 +1,42 @@
-"""Taking a run over, and keeping its heartbeat and tables current meanwhile."""
+"""Taking a run over, and leaving it in order."""
 
 import socket
-import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Self
 
-import msgspec
 import psutil
 
 from aro_cluster.run.heartbeat import (
     FRESH_SECONDS,
-    INTERVAL_SECONDS,
     Heartbeat,
     TrialProgress,
     heartbeat_key,
     live_heartbeat,
+    stop_key,
 )
 from aro_cluster.run.journal import TakenOverError
+from aro_cluster.run.log import Log
+from aro_cluster.run.publisher import Publisher
 from aro_cluster.run.records import DriverStarted, Shards
 from aro_cluster.run.state import Run
-from aro_cluster.run.tables import write_tables
+from aro_cluster.run.submissions import Submission, submission_key
 from aro_datasets.errors import AroError, StoreError
+
+_LEAVING_SECONDS = 2
+
+
+class StopRequested(KeyboardInterrupt):
+    """By `aro stop`."""
+
+
+def refuse_second_driver(run: Run) -> None:
+    if run.driver and live_heartbeat(run.store, run.driver):
+        raise AroError(
+            f"{run.store.location} is being run by process {run.driver.pid} on {run.driver.host}. If that has "
+            f"died, wait {FRESH_SECONDS} s for its heartbeat to lapse, or use `aro resume --force`."
+        )
 
 
 class Ownership:
@@ -35,21 +49,21 @@ class Ownership:
         began: float | None = None,
         slots: int | None = None,
         shards: Shards | None = None,
+        code: str | None = None,
+        address: str | None = None,
         force: bool = False,
+        driver_id: str | None = None,
     ) -> None:
-        if run.driver and not force and live_heartbeat(run.store, run.driver):
-            raise AroError(
-                f"{run.store.location} is being run by process {run.driver.pid} on {run.driver.host}. If that has "
-                f"died, wait {FRESH_SECONDS} s for its heartbeat to lapse, or use `aro resume --force`."
-            )
+        if not force:
+            refuse_second_driver(run)
         if budget and budget < run.budget:
             raise AroError(f"The run's budget is already {run.budget}. --budget is the new total.")
         if time_limit and time_limit != run.time_limit and time_limit <= run.seconds_used():
             raise AroError(f"The run has already taken {run.seconds_used():.0f} s. --time is the new total.")
         process = psutil.Process()
-        self.run = run
+        self.run, self.force = run, force
         self.driver = DriverStarted(
-            id=uuid.uuid4().hex,
+            id=driver_id or uuid.uuid4().hex,
             host=socket.gethostname(),
             pid=process.pid,
             process_start=process.create_time(),
@@ -58,57 +72,74 @@ class Ownership:
             moved_shards=shards if shards != run.shards else None,
             time=began or time.time(),
             time_limit=time_limit or run.time_limit,
+            mended_code=code if code != run.code else None,
+            address=address,
         )
-        self.slots = self.driver.slots or 1
+        self.slots, self.checked = self.driver.slots or 1, False
         self.running: dict[int, TrialProgress] = {}
-        self._tabled = -1
-        self._leaving = False
-        self._changed = threading.Event()
-        self._publisher = threading.Thread(target=self._keep_publishing, daemon=True)
+        self.log = Log()
+        self.publisher = Publisher(run, self.driver, self.log, self.heartbeat)
+
+    @classmethod
+    def as_submitted(cls, run: Run, submission: Submission) -> Self:
+        wish = submission.driver
+        return cls(
+            run,
+            budget=wish.budget,
+            time_limit=wish.time_limit,
+            slots=wish.slots,
+            shards=wish.moved_shards,
+            code=wish.mended_code,
+            address=wish.address,
+            force=submission.force,
+            driver_id=wish.id,
+        )
 
     def __enter__(self) -> Self:
         # The heartbeat comes first, so that whoever sees the claim sees that its owner lives.
-        self._write_heartbeat()
+        self.publisher.write_heartbeat()
         previous = self.run.driver
-        self.run.record(self.driver)
+        try:
+            self.run.record(self.driver)
+        except TakenOverError:
+            self._erase(self.driver)
+            raise
+        self.run.store.delete(submission_key(self.driver.id))
         if previous:
-            self.run.store.delete(heartbeat_key(previous))
-        self._write_tables()
-        self._publisher.start()
+            self._erase(previous)
+        self.publisher.write_results()
+        self.publisher.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._leaving = True
-        self._changed.set()
-        self._publisher.join()
-        if isinstance(error, StoreError):
-            return  # More writes would only hide the cause.
-        if not isinstance(error, TakenOverError):
-            self._write_tables()
-        self.run.store.delete(heartbeat_key(self.driver))
+        if error:
+            self.run.store.stop_waiting()
+            self.log.add(self.last_words(error))
+        # After an error, a store that is down must neither hold up the exit nor hide the cause.
+        if self.publisher.leave(_LEAVING_SECONDS if error else None) or self.publisher.store_answers:
+            with suppress(StoreError) if error else nullcontext():
+                if not isinstance(error, TakenOverError):
+                    self.publisher.write_results()
+                self.publisher.write_log()
+            with suppress(StoreError):
+                self._erase(self.driver)
+
+    def last_words(self, error: BaseException) -> str:
+        if isinstance(error, KeyboardInterrupt):
+            how = "Stopped" if isinstance(error, StopRequested) else "Interrupted"
+            return f"{how}. Go on with: {self.run.resume_command()}"
+        return f"Error: {error}" if isinstance(error, AroError) else f"Error: {error!r}"
 
     def heartbeat(self) -> Heartbeat:
-        return Heartbeat(time.time(), self.slots, list(self.running.values()))
+        return Heartbeat(time.time(), self.slots, list(self.running.values()), self.checked)
 
     def publish_soon(self) -> None:
-        self._changed.set()
+        self.publisher.changed = True
 
-    def _keep_publishing(self) -> None:
-        while not self._leaving:
-            self._changed.wait(INTERVAL_SECONDS)
-            self._changed.clear()
-            began = time.monotonic()
-            with suppress(StoreError):  # The next beat tries again; a lasting outage stops the journal too.
-                self._write_heartbeat()
-                self._write_tables()
-            # Large tables must not take the driver's time from its trials.
-            time.sleep(min(4 * (time.monotonic() - began), INTERVAL_SECONDS))
+    def check_stop(self) -> None:
+        if self.publisher.stop_requested:
+            raise StopRequested
 
-    def _write_heartbeat(self) -> None:
-        self.run.store.write(heartbeat_key(self.driver), msgspec.json.encode(self.heartbeat()))
-
-    def _write_tables(self) -> None:
-        ended = len(self.run.ended)
-        if ended != self._tabled:
-            write_tables(self.run)
-            self._tabled = ended
+    def _erase(self, driver: DriverStarted) -> None:
+        self.run.store.delete(heartbeat_key(driver))
+        self.run.store.delete(stop_key(driver))

@@ -13,7 +13,7 @@ _RECENT_TRIALS = 20
 def epoch_seconds(run: Run, running: Collection[TrialProgress]) -> float | None:
     """In one slot, lately: the hardware may have changed."""
     recent = list(itertools.islice(reversed(run.ended.values()), _RECENT_TRIALS))
-    epochs = sum(len(each.curve) for each in recent) + sum(each.epochs for each in running)
+    epochs = sum(map(run.cost, recent)) + sum(each.epochs for each in running)
     seconds = sum(each.seconds for each in recent) + sum(each.seconds for each in running)
     return seconds / epochs if epochs and seconds else None
 
@@ -26,7 +26,4 @@ def seconds_left(run: Run, running: Collection[TrialProgress], slots: int) -> fl
     queues = sorted([run.length(each.trial) - each.epochs for each in running] + [0] * (slots - len(running)))
     rounds, extra = divmod(search.room // length, len(queues))
     longest = max(queue + length * (rounds + (place < extra)) for place, queue in enumerate(queues))
-    proof_runs = sum(proof.to_start for proof in search.proofs) + (
-        search.next_proof.runs if search.next_proof else 0
-    )
-    return pace * (longest + math.ceil(proof_runs / slots) * run.spec.proof_epochs)
+    return pace * (longest + math.ceil(search.proof_runs_to_start / slots) * run.spec.proof_epochs)

@@ -13,7 +13,7 @@ from aro_datasets.shards import Manifest
 
 FORMAT_VERSION = 3
 
-TrialStatus = Literal["complete", "stopped", "diverged", "failed"]
+TrialStatus = Literal["complete", "stopped", "diverged", "failed", "timed_out"]
 Curve = list[dict[str, float]]
 """For each epoch: the objective's metrics, `fitness` and `seconds`."""
 
@@ -46,6 +46,8 @@ class RunCreated(msgspec.Struct, frozen=True, tag="run"):
     """The one that runs had before there was a choice."""
     checkpoints: tuple[int, ...] = ()
     earlier: list[dict[str, Any]] = []
+    code: str | None = None
+    """The key of the source of the user's training function."""
 
 
 class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):
@@ -61,6 +63,8 @@ class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):
     time: float = 0.0
     time_limit: float | None = None
     """Seconds, for all drivers together."""
+    mended_code: str | None = None
+    address: str | None = None
 
 
 class Planned(msgspec.Struct, frozen=True, tag="plan"):
@@ -101,6 +105,10 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
     traceback: str | None = None
     test: dict[str, float] | None = None
     """A proof's training is scored on the test split. No decision reads this."""
+    by_class: list[float | None] = []
+    """The last epoch's AP50-95, in the order of the dataset's classes."""
+    host: str | None = None
+    resumed: bool = False
 
     @property
     def fitness(self) -> float | None:
@@ -112,14 +120,14 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
 
     @property
     def broke(self) -> bool:
-        return self.status in ("diverged", "failed")
+        return self.status in ("diverged", "failed", "timed_out")
 
     @property
     def out_of_memory(self) -> bool:
         return (self.cause or "").startswith(MemoryError.__name__)
 
     def final(self, metric: str) -> float | None:
-        return self.curve[-1][metric] if self.status == "complete" else None
+        return self.curve[-1].get(metric) if self.status == "complete" else None
 
 
 Record = RunCreated | DriverStarted | Planned | TimeRanOut | TrialStarted | TrialPassed | TrialEnded

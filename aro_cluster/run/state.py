@@ -1,5 +1,8 @@
 """A run as its journal tells it."""
 
+import math
+import shlex
+import threading
 from typing import Any
 
 from aro_cluster.run.journal import Journal
@@ -30,7 +33,9 @@ class Run:
         assert isinstance(created, RunCreated)
         self.store, self._journal = store, journal
         self.spec, self.defaults, self.shards = created.spec, created.defaults, created.shards
-        self.strategy = created.strategy
+        self.strategy, self.code = created.strategy, created.code
+        self.lock = threading.Lock()
+        """Other threads hold it while they read."""
         self.search = Search(
             Space(created.parameters),
             budget=self.spec.budget,
@@ -46,6 +51,9 @@ class Run:
         self.planned = self.out_of_time = False
         """Both under the present limits."""
         self._seconds_used = self._last_time = 0.0
+        self.record_fitness: float | None = None
+        self.spent_at_record = 0
+        """The search's epochs when the best fitness last rose, or when the limits did."""
         self.driver: DriverStarted | None = None
         self.started: dict[int, TrialStarted] = {}
         self.ended: dict[int, TrialEnded] = {}
@@ -76,7 +84,8 @@ class Run:
 
     def record(self, record: Record) -> None:
         self._journal.append(record)
-        self._apply(record)
+        with self.lock:
+            self._apply(record)
 
     def _apply(self, record: Record) -> None:
         assert not isinstance(record, RunCreated)
@@ -84,10 +93,11 @@ class Run:
         match record:
             case DriverStarted():
                 self.driver, self._last_time = record, record.time
-                self.shards = record.moved_shards or self.shards
+                self.shards, self.code = record.moved_shards or self.shards, record.mended_code or self.code
                 if (record.budget, record.time_limit) != (self.budget, self.time_limit):
                     self.budget, self.time_limit = record.budget, record.time_limit
                     self.planned = self.out_of_time = False
+                    self.spent_at_record = search.spent
                     search.plan(
                         self.budget * search.epochs - search.proof_runs * self.spec.proof_epochs, search.next_proof
                     )
@@ -103,12 +113,15 @@ class Run:
                 search.observe(record.trial, record.epoch, record.fitness)
             case TrialEnded():
                 self.ended[record.trial] = record
-                epochs, stopped = len(record.curve), record.status == "stopped"
+                epochs, stopped = self.cost(record), record.status == "stopped"
                 if stopped:
                     search.observe(record.trial, epochs, record.curve[-1]["fitness"])
                 search.tell(
                     record.trial, record.fitness, epochs, stopped=stopped, diverged=record.status == "diverged"
                 )
+                best = -math.inf if self.record_fitness is None else self.record_fitness
+                if record.fitness is not None and record.fitness > best and not self.is_proof(record.trial):
+                    self.spent_at_record, self.record_fitness = search.spent, record.fitness
         if self._last_time:
             self._seconds_used = self.seconds_used(record.time)
             self._last_time = max(self._last_time, record.time)
@@ -122,6 +135,19 @@ class Run:
 
     def length(self, trial: int) -> int:
         return self.spec.proof_epochs if self.is_proof(trial) else self.spec.epochs
+
+    def resume_command(self, address: str | None = None) -> str:
+        """By default, where it last ran."""
+        address = address or (self.driver.address if self.driver else None)
+        return shlex.join(["aro", "resume", self.store.location, *(["--address", address] if address else [])])
+
+    def cost(self, trial: TrialEnded) -> int:
+        """In epochs. A user's function may complete its training without reporting each."""
+        return self.length(trial.trial) if trial.status == "complete" else len(trial.curve)
+
+    @property
+    def any_sound(self) -> bool:
+        return not all(trial.broke for trial in self.ended.values())
 
     def values(self, trial: int) -> dict[str, Any]:
         """Every hyperparameter of the trial, searched or fixed."""

@@ -5,18 +5,20 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from aro_cluster.run.checkpoints import has_weights, weights_key
 from aro_cluster.run.conclusion import Conclusion, conclusion_of
-from aro_cluster.run.heartbeat import Heartbeat, TrialProgress
+from aro_cluster.run.heartbeat import Heartbeat, TrialProgress, live_heartbeat
 from aro_cluster.run.pace import seconds_left
 from aro_cluster.run.records import TrialEnded, TrialStatus
 from aro_cluster.run.state import Run
+from aro_cluster.run.submissions import waiting_submissions
 
 
 class Score(msgspec.Struct, frozen=True):
     trial: int
     fitness: float
-    map50: float
-    map50_95: float
+    map50: float | None
+    map50_95: float | None
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -28,7 +30,8 @@ class Problem(msgspec.Struct, frozen=True):
 
 class Status(msgspec.Struct, frozen=True):
     run: str
-    state: Literal["running", "interrupted", "out of time", "finished"]
+    state: Literal["submitted", "running", "interrupted", "out of time", "finished"]
+    trainer: str
     model: str
     strategy: str
     epochs: int
@@ -45,18 +48,22 @@ class Status(msgspec.Struct, frozen=True):
     best_hyperparameters: dict[str, Any] | None
     conclusion: Conclusion
     problems: list[Problem]
+    slots: int | None
+    resume_command: str
+    weights: str | None = None
+    """Those of the training that the export repeats."""
 
 
 def score_of(trial: TrialEnded) -> Score:
     last = trial.curve[-1]
-    return Score(trial.trial, last["fitness"], last["map50"], last["map50_95"])
+    return Score(trial.trial, last["fitness"], last.get("map50"), last.get("map50_95"))
 
 
 def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
     search, best, baseline = run.search, run.best, run.baseline
     running = [each for each in heartbeat.running if each.trial not in run.ended] if heartbeat else []
     counts = Counter(trial.status for trial in run.ended.values())
-    epochs = sum(max(len(each.curve), 1) for each in run.ended.values()) + sum(each.epochs for each in running)
+    epochs = sum(max(run.cost(each), 1) for each in run.ended.values()) + sum(each.epochs for each in running)
     return Status(
         run=run.store.location,
         state="finished"
@@ -66,6 +73,7 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
         else "running"
         if heartbeat
         else "interrupted",
+        trainer=run.spec.trainer,
         model=run.spec.model,
         strategy=run.strategy,
         epochs=run.spec.epochs,
@@ -75,7 +83,7 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
         seconds_used=run.seconds_used(heartbeat.time if heartbeat else 0),
         trials={status: counts[status] for status in get_args(TrialStatus)},
         running=running,
-        seconds_left=seconds_left(run, running, heartbeat.slots) if heartbeat else None,
+        seconds_left=seconds_left(run, running, heartbeat.slots) if heartbeat and heartbeat.slots else None,
         defaults=score_of(baseline) if baseline else None,
         best=score_of(best) if best else None,
         best_hyperparameters=run.values(best.trial) if best else None,
@@ -85,4 +93,17 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
             for each in run.ended.values()
             if each.broke
         ],
+        slots=heartbeat.slots if heartbeat else None,
+        resume_command=run.resume_command(),
     )
+
+
+def current_status(run: Run) -> Status:
+    """With what only the store can tell."""
+    status = status_of(run, live_heartbeat(run.store, run.driver))
+    if status.state != "running" and waiting_submissions(run.store):
+        status = msgspec.structs.replace(status, state="submitted")
+    trial = status.conclusion.exported_trial
+    if trial is not None and has_weights(run.store, trial):
+        status = msgspec.structs.replace(status, weights=run.store.locate(weights_key(trial)))
+    return status

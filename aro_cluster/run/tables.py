@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.state import Run
-from aro_datasets.parquet import parquet_bytes
+from aro_datasets.parquet import groups_as_parquet
 
 _SCORES = {"fitness": pa.float64(), "map50": pa.float64(), "map50_95": pa.float64()}
 _TRIAL_COLUMNS = {
@@ -27,19 +27,39 @@ _EPOCH_COLUMNS = {
     "loss": pa.float64(),
     "seconds": pa.float64(),
 }
-_VALUE_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string()}
+_VALUE_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 
 
-def write_tables(run: Run) -> None:
-    trials = list(run.ended.values())  # A copy, because the driver's thread may be adding one.
-    epochs = [
-        [{"trial": trial.trial, "epoch": epoch, **point} for epoch, point in enumerate(trial.curve, 1)]
-        for trial in trials
-    ]
-    values = {f"hp.{name}": _VALUE_TYPES[type(value)] for name, value in run.defaults.items()}
-    run.store.write("epochs.parquet", parquet_bytes(epochs, pa.schema(_EPOCH_COLUMNS)))
-    rows = [[_trial_row(run, trial)] for trial in trials]
-    run.store.write("trials.parquet", parquet_bytes(rows, pa.schema(_TRIAL_COLUMNS | values)))
+class Tables:
+    """Each trial is converted once, however often the files are written."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        values = {f"hp.{name}": _VALUE_TYPES[type(value)] for name, value in run.defaults.items()}
+        self._trials = [pa.schema(_TRIAL_COLUMNS | values).empty_table()]
+        self._epochs = [pa.schema(_EPOCH_COLUMNS).empty_table()]
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        with self._run.lock:
+            ended = list(self._run.ended.values())[len(self._trials) - 1 :]
+        for trial in ended:
+            points = [
+                {**point, "trial": trial.trial, "epoch": epoch} for epoch, point in enumerate(trial.curve, 1)
+            ]
+            self._epochs.append(pa.Table.from_pylist(points, self._epochs[0].schema))
+            self._trials.append(pa.Table.from_pylist([_trial_row(self._run, trial)], self._trials[0].schema))
+
+    def trials(self) -> pa.Table:
+        return pa.concat_tables(self._trials).combine_chunks()
+
+    def epochs(self) -> pa.Table:
+        return pa.concat_tables(self._epochs).combine_chunks()
+
+    def write(self) -> None:
+        self.catch_up()
+        self._run.store.write("epochs.parquet", groups_as_parquet(self._epochs))
+        self._run.store.write("trials.parquet", groups_as_parquet(self._trials))
 
 
 def _trial_row(run: Run, trial: TrialEnded) -> dict[str, object]:

@@ -1,18 +1,28 @@
 """One trial, as a worker runs it."""
 
+import errno
 import math
+import socket
 import time
 import traceback
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from aro_cluster.objectives import Assignment, Objective
-from aro_cluster.run.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from aro_cluster.objectives import Assignment, Objective, Training
+from aro_cluster.run.checkpoints import (
+    Checkpoint,
+    DamagedCheckpointError,
+    load_checkpoint,
+    save_checkpoint,
+    weights_key,
+)
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import Curve, Hardware, TrialEnded, TrialStatus, seconds_of
 from aro_datasets.errors import AroError, StoreError
+from aro_datasets.redaction import redacted
 from aro_datasets.store import Store
 from aro_detector.pacing import CheckpointPacer, Write
 
@@ -25,62 +35,101 @@ class AtCheckpoint:
     if_stopped: TrialEnded
 
 
-Event = TrialProgress | AtCheckpoint | TrialEnded
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+Event = TrialProgress | AtCheckpoint | Notice | TrialEnded
 
 
 def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Generator[Event, None, None]:
     """Yields the progress after each epoch, and last of all how the trial ended. To stop it, close it."""
-    curve: Curve = []
-    hardware: list[Hardware] = []
-    status: TrialStatus = "complete"
-    cause = trace = test = None
+    attempt = _Attempt(assignment, store)
     try:
-        test = yield from _train(objective, assignment, store, curve, hardware)
+        yield from attempt.train(objective)
     except StoreError:
         raise  # It says nothing about the hyperparameters, so the trial must stay open.
     except Exception as error:
-        status = "diverged" if isinstance(error, FloatingPointError) else "failed"
-        cause = (str(error) if isinstance(error, AroError) else f"{type(error).__name__}: {error}")[:_MAX_CAUSE]
-        trace = traceback.format_exc()[-_MAX_TRACEBACK:] if status == "failed" else None
-    yield TrialEnded(assignment.trial, status, curve, time.time(), hardware, cause, trace, test)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StoreError(f"{error.filename or 'A write'}: {error.strerror}.") from error
+        cause = str(error) if isinstance(error, AroError) else f"{type(error).__name__}: {error}"
+        diverged = isinstance(error, FloatingPointError)
+        trace = None if diverged else redacted(traceback.format_exc())[-_MAX_TRACEBACK:]
+        ending = attempt.ending(
+            "diverged" if diverged else "failed", redacted(cause)[:_MAX_CAUSE], traceback=trace
+        )
+    else:
+        ending = attempt.ending("complete", None, test=attempt.test, by_class=attempt.by_class)
+    yield ending
 
 
-def _train(
-    objective: Objective, assignment: Assignment, store: Store, curve: Curve, hardware: list[Hardware]
-) -> Generator[Event, None, dict[str, float] | None]:
-    """Adds to `curve` and `hardware` as it goes, so that they outlive an error. Returns the test scores."""
-    trial = assignment.trial
-    checkpoint = load_checkpoint(store, trial)
-    if checkpoint:
-        curve += checkpoint.curve
-        hardware += checkpoint.hardware
-    state = checkpoint.state if checkpoint else None
-    training = objective.start(assignment, state)
-    if training.hardware not in hardware:
-        hardware.append(training.hardware)
+class _Attempt:
+    """What it has got so far outlives an error."""
 
-    def prepare_save() -> Write:
-        return partial(save_checkpoint, store, trial, Checkpoint(curve.copy(), hardware, training.checkpoint()))
+    def __init__(self, assignment: Assignment, store: Store) -> None:
+        self._assignment, self._store = assignment, store
+        self._curve: Curve = []
+        self._hardware: list[Hardware] = []
+        self._resumed = False
+        self.test: dict[str, float] | None = None
+        self.by_class: list[float | None] = []
 
-    began = time.monotonic()
-    with CheckpointPacer() as pacer, closing(training.epochs()) as epochs:
-        for metrics in epochs:
-            point = {name: float(value) for name, value in metrics.items()}
-            if not all(map(math.isfinite, point.values())):
-                raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
-            now = time.monotonic()
-            curve.append(point | {"fitness": assignment.fitness.of(point), "seconds": now - began})
-            began = now
-            if len(curve) in assignment.checkpoints:
-                # No save may let a resumed trial skip the decision, or land after a stop has cleared it.
-                pacer.wait()
-                cause = f"After epoch {len(curve)} it was forecast to lose."
-                yield AtCheckpoint(TrialEnded(trial, "stopped", curve.copy(), time.time(), hardware, cause))
-            if len(curve) < assignment.epochs:
-                pacer.save_if_due(prepare_save)
-            fitness, device = curve[-1]["fitness"], training.hardware.device
-            yield TrialProgress(trial, len(curve), seconds_of(curve), fitness, device, assignment.epochs)
-    if len(curve) != assignment.epochs:
-        raise AroError(f"The training gave {len(curve)} epochs instead of {assignment.epochs}.")
-    test = training.test_scores() if assignment.scores_test else None
-    return {**test, "fitness": assignment.fitness.of(test)} if test else None
+    def ending(self, status: TrialStatus, cause: str | None, **more: Any) -> TrialEnded:
+        more |= {"host": socket.gethostname(), "resumed": self._resumed}
+        return TrialEnded(
+            self._assignment.trial, status, self._curve.copy(), time.time(), self._hardware, cause, **more
+        )
+
+    def train(self, objective: Objective) -> Generator[Event, None, None]:
+        assignment, trial = self._assignment, self._assignment.trial
+        try:
+            checkpoint = load_checkpoint(self._store, trial)
+        except DamagedCheckpointError as error:
+            checkpoint = None
+            yield Notice(f"{error} Trial {trial} starts again.")
+        if checkpoint:
+            self._curve, self._hardware, self._resumed = checkpoint.curve, checkpoint.hardware, True
+        training = objective.start(assignment, checkpoint.state if checkpoint else None)
+        if training.hardware not in self._hardware:
+            self._hardware.append(training.hardware)
+        yield from self._epochs(training)
+        if not self._curve:
+            raise AroError("The training ended without a score.")
+        self.by_class = training.by_class()
+        if assignment.scores_test and (test := training.test_scores()):
+            self.test = {**test, "fitness": assignment.fitness.of(test)}
+        is_record = assignment.record is None or self._curve[-1]["fitness"] >= assignment.record
+        if is_record and (weights := training.weights()):
+            self._store.write(weights_key(trial), weights)
+
+    def _epochs(self, training: Training) -> Generator[Event, None, None]:
+        assignment, curve, trial = self._assignment, self._curve, self._assignment.trial
+
+        def prepare_save() -> Write:
+            if (state := training.checkpoint()) is None:
+                return lambda: None
+            return partial(save_checkpoint, self._store, trial, Checkpoint(curve.copy(), self._hardware, state))
+
+        began = time.monotonic()
+        with CheckpointPacer() as pacer, closing(training.epochs()) as epochs:
+            for metrics in epochs:
+                point = {name: float(value) for name, value in metrics.items()}
+                if not all(map(math.isfinite, point.values())):
+                    raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
+                now, fitness = (
+                    time.monotonic(),
+                    point["fitness"] if "fitness" in point else assignment.fitness.of(point),
+                )
+                curve.append(point | {"fitness": fitness, "seconds": now - began})
+                began = now
+                if len(curve) in assignment.checkpoints:
+                    # No save may let a resumed trial skip the decision, or land after a stop has cleared it.
+                    pacer.wait()
+                    yield AtCheckpoint(
+                        self.ending("stopped", f"After epoch {len(curve)} it was forecast to lose.")
+                    )
+                if len(curve) < assignment.epochs:
+                    pacer.save_if_due(prepare_save)
+                device = training.hardware.device
+                yield TrialProgress(trial, len(curve), seconds_of(curve), fitness, device, assignment.epochs)

@@ -16,7 +16,7 @@ from aro_cluster.search.guided import guided_aro
 from aro_cluster.search.history import NO_RESULT, Candidate, History, Move, Observation
 from aro_cluster.search.paper import paper_aro
 from aro_cluster.search.proof import Proof, ProofSize
-from aro_cluster.search.space import Space
+from aro_cluster.search.space import Array, Space
 from aro_cluster.search.stopping import could_win
 from aro_cluster.search.strategy import Situation, Strategy, random_search
 from aro_cluster.search.surrogate import Surrogate
@@ -94,8 +94,12 @@ class Search:
         return sum(proof.size.runs for proof in self.proofs)
 
     @property
+    def proof_runs_to_start(self) -> int:
+        return sum(proof.to_start for proof in self.proofs) + (self.next_proof.runs if self.next_proof else 0)
+
+    @property
     def room(self) -> int:
-        return 0 if self.closed else self.limit - self.committed
+        return 0 if self.closed else max(self.limit - self.committed, 0)
 
     @property
     def finished(self) -> bool:
@@ -185,9 +189,13 @@ class Search:
     def ranked(self, trials: Sequence[int]) -> list[int]:
         """Complete trials, the best first. The model discounts a lucky score that its neighbours do not share."""
         rows = [self.history.rows[trial] for trial in trials]
-        with _one_thread():
-            expected = self._surrogate.belief().expected(self.history.positions()[rows])
+        expected = self.expected(self.history.positions()[rows])
         return [trials[index] for index in np.argsort(-expected, kind="stable")]
+
+    def expected(self, positions: Array) -> Array:
+        """The model's forecast, on its own scale. There must be an observation."""
+        with _one_thread():
+            return self._surrogate.belief().expected(positions)
 
     def _generator(self) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.started])

@@ -61,7 +61,8 @@ class Parameter:
         """`value` if this parameter can take it, and otherwise the nearest number or the first choice."""
         if self.choices is not None:
             return value if value in self.choices else self.choices[0]
-        return min(max(value, self.low), self.high)
+        nearest = min(max(value, self.low), self.high)
+        return round(nearest) if self.integer else float(nearest)
 
     def features(self, units: Array) -> Array:
         """Columns in which distance means difference: the value's own place, or one for each choice."""

@@ -17,7 +17,7 @@ from aro_cluster.objectives import Assignment, Objective
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.trial import Event, run_trial
 from aro_cluster.tune.resources import MOST_PER_GPU
-from aro_datasets.store import open_store
+from aro_datasets.store import worker_store
 
 Actor = Any
 Gpu = tuple[str, tuple[tuple[str, str], ...]]
@@ -27,7 +27,7 @@ Gpu = tuple[str, tuple[tuple[str, str], ...]]
 class _Host:
     def __init__(self, gpu: Gpu, objective: Objective, run_location: str) -> None:
         os.environ.update(gpu[1])
-        self._objective, self._store = objective, open_store(run_location)
+        self._objective, self._store = objective, worker_store(run_location)
         self._running: dict[int, tuple[threading.Lock, Generator[Event, None, None]]] = {}
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:
@@ -53,8 +53,10 @@ class _Registry:
     def __init__(self, objective: Objective, run_location: str) -> None:
         self._arguments = objective, run_location
         self._hosts: dict[Gpu, tuple[str, Actor]] = {}
+        self._last_gpu: dict[int, Gpu] = {}
 
-    def host(self, gpu: Gpu) -> tuple[str, Actor]:
+    def host(self, gpu: Gpu, trial: int) -> tuple[str, Actor]:
+        self._last_gpu[trial] = gpu
         if gpu not in self._hosts:
             kind = _on_node(_Host, gpu[0], max_concurrency=2 * MOST_PER_GPU)
             self._hosts[gpu] = uuid.uuid4().hex, kind.remote(gpu, *self._arguments)
@@ -64,57 +66,69 @@ class _Registry:
         if gpu in self._hosts and self._hosts[gpu][0] == name:
             ray.kill(self._hosts.pop(gpu)[1])
 
+    def end_host_of(self, trial: int) -> None:
+        if (gpu := self._last_gpu.get(trial)) in self._hosts:
+            ray.kill(self._hosts.pop(gpu)[1])
+
 
 class GpuHosts:
-    """A handle that the driver makes and the workers use."""
+    """The driver's handle. Workers find the hosts by its name."""
 
     def __init__(self, objective: Objective, run_location: str) -> None:
-        kind = _on_node(_Registry, ray.get_runtime_context().get_node_id())
+        self.name = f"aro-gpu-hosts-{uuid.uuid4().hex}"
+        kind = _on_node(_Registry, ray.get_runtime_context().get_node_id(), name=self.name)
         self._registry: Actor = kind.remote(objective, run_location)
 
     def close(self) -> None:
         ray.kill(self._registry)
 
-    def run(self, assignment: Assignment) -> Generator[Event, None, None]:
-        with self._own_host() as (host, discard):
-            try:
-                while not isinstance(event := _result(host.advance.remote(assignment)), TrialEnded):
-                    yield event
-            finally:
-                with suppress(RayError):  # The result stands, even if the host has just died.
-                    ray.get(host.close.remote(assignment.trial))
-            if event.status == "failed" and not event.out_of_memory:
-                discard()  # A CUDA error would fail every later trial in the process.
-        yield event
+    def end_host_of(self, trial: int) -> None:
+        """A hung thread cannot be ended alone. Its neighbours go on from their checkpoints."""
+        ray.get(self._registry.end_host_of.remote(trial))
 
-    def trials_at_once(self, assignment: Assignment, most: int) -> int:
-        """Measured on some GPU of the cluster. If that fails, the first trials will show why."""
+    def trials_at_once(self, assignment: Assignment, most: int, kind: str) -> Any:
+        """A future of the number, measured on a GPU whose node has the resource `kind`."""
+        task = ray.remote(num_gpus=1, num_cpus=0, max_retries=0, resources={kind: 0.001} if kind else {})(_measure)
+        return task.remote(self.name, assignment, most)
 
-        def measure() -> int:
-            with self._own_host() as (host, _):
-                return _result(host.trials_at_once.remote(assignment, most))
 
-        with suppress(RayError):
-            return int(ray.get(ray.remote(num_gpus=1, num_cpus=0, max_retries=0)(measure).remote()))
-        return 1
-
-    @contextmanager
-    def _own_host(self) -> Iterator[tuple[Actor, Callable[[], None]]]:
-        devices = tuple(sorted(item for item in os.environ.items() if item[0].endswith("_VISIBLE_DEVICES")))
-        gpu = ray.get_runtime_context().get_node_id(), devices
-        name, host = ray.get(self._registry.host.remote(gpu))
-
-        def discard() -> None:
-            ray.get(self._registry.discard.remote(gpu, name))
-
+def run_on_host(hosts: str, assignment: Assignment) -> Generator[Event, None, None]:
+    with _own_host(hosts, assignment.trial) as (host, discard):
         try:
-            yield host, discard
-        except Exception:
-            discard()
-            raise
+            while not isinstance(event := _result(host.advance.remote(assignment)), TrialEnded):
+                yield event
+        finally:
+            with suppress(RayError):  # The result stands, even if the host has just died.
+                ray.get(host.close.remote(assignment.trial))
+        if event.status == "failed" and not event.out_of_memory:
+            discard()  # A CUDA error would fail every later trial in the process.
+    yield event
 
 
-def _on_node(kind: type, node: str, **options: int) -> Actor:
+def _measure(hosts: str, assignment: Assignment, most: int) -> int:
+    with _own_host(hosts, -1) as (host, _):
+        return _result(host.trials_at_once.remote(assignment, most))
+
+
+@contextmanager
+def _own_host(hosts: str, trial: int) -> Iterator[tuple[Actor, Callable[[], None]]]:
+    devices = tuple(sorted(item for item in os.environ.items() if item[0].endswith("_VISIBLE_DEVICES")))
+    gpu, registry = (ray.get_runtime_context().get_node_id(), devices), ray.get_actor(hosts)
+    name: str
+    host: Actor
+    name, host = ray.get(registry.host.remote(gpu, trial))
+
+    def discard() -> None:
+        ray.get(registry.discard.remote(gpu, name))
+
+    try:
+        yield host, discard
+    except Exception:
+        discard()
+        raise
+
+
+def _on_node(kind: type, node: str, **options: Any) -> Actor:
     return ray.remote(kind).options(num_cpus=0, label_selector={"ray.io/node-id": node}, **options)
 
 

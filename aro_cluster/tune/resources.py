@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from aro_datasets.errors import AroError
-
 MOST_PER_GPU = 32
 """Torch has no more streams than this."""
 
@@ -27,6 +25,12 @@ class Share:
     def devices(self) -> int:
         return math.ceil(self.slots / (self.per_gpu or 1))
 
+    def fitting(self, nodes: Sequence[Mapping[str, float]]) -> int:
+        """How many such trials the nodes hold."""
+        request = {name: amount for name, amount in self.request().items() if amount}
+        fits = (min((node.get(name, 0) / amount for name, amount in request.items()), default=0) for node in nodes)
+        return sum(int(each + 1e-9) for each in fits)
+
     def request(self, places: int = 1) -> dict[str, float]:
         """For a trial that takes that many of its GPU's places."""
         return {"CPU": self.cpus, "GPU": self.per_gpu and _amount(places / self.per_gpu)}
@@ -35,8 +39,6 @@ class Share:
 def divide(nodes: Sequence[Mapping[str, float]], slots: int | None) -> Share:
     """Trials get GPUs whenever there are any: one each, or equal parts if `slots` asks for more trials."""
     nodes = [node for node in nodes if node.get("CPU")]
-    if not nodes:
-        raise AroError("No node of the Ray cluster offers a CPU, so no trial could start. Add a worker node.")
     if gpu_nodes := [node for node in nodes if node.get("GPU")]:
         gpus = int(sum(node["GPU"] for node in gpu_nodes))
         slots = min(slots or gpus, gpus * MOST_PER_GPU)

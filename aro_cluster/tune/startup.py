@@ -9,6 +9,7 @@ from unittest import mock
 
 import ray
 from ray._private import ray_constants, services
+from ray.exceptions import AuthenticationError
 
 import aro_cluster
 import aro_datasets
@@ -21,6 +22,11 @@ _PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",
 }
 _OBJECT_STORE_BYTES = 200 << 20  # Trials exchange only small reports.
+
+
+def our_packages() -> list[str]:
+    """Their folders, for Ray to ship."""
+    return [package.__path__[0] for package in (aro_cluster, aro_detector, aro_datasets)]
 
 
 @contextmanager
@@ -61,17 +67,15 @@ def _embedded() -> Iterator[None]:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
-    if "://" in address:
-        raise AroError(
-            f"--address takes `auto` or the head's HOST:PORT, not {address}. Run aro on a node of the cluster."
-        )
-    packages = [package.__path__[0] for package in (aro_cluster, aro_detector, aro_datasets)]
     try:
         try:
             ray.init(
-                address, runtime_env={"py_modules": packages}, logging_level=logging.ERROR, log_to_driver=False
+                address,
+                runtime_env={"py_modules": our_packages()},
+                logging_level=logging.ERROR,
+                log_to_driver=False,
             )
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except (ConnectionError, RuntimeError, ValueError, AuthenticationError) as error:
             raise AroError(f"Could not join the Ray cluster at {address}: {error}") from error
         yield
     finally:

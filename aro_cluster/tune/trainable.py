@@ -7,40 +7,40 @@ from functools import cache, partial
 from typing import Any
 
 import msgspec
+import ray
 from ray import tune
 
 from aro_cluster.objectives import Assignment, Objective
-from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.trial import AtCheckpoint, Event, run_trial
-from aro_cluster.tune.gpu_hosts import GpuHosts
-from aro_datasets.errors import StoreError
-from aro_datasets.store import open_store
+from aro_cluster.run.trial import Event, run_trial
+from aro_cluster.tune.gpu_hosts import run_on_host
+from aro_cluster.tune.messages import Began, Unreachable, as_result
+from aro_datasets.errors import DamagedObjectError, StoreError
+from aro_datasets.store import worker_store
 
-_KINDS = {TrialProgress: "progress", AtCheckpoint: "checkpoint", TrialEnded: "ended"}
-
-_warm_store = cache(open_store)
 _trial_thread = cache(partial(ThreadPoolExecutor, 1, "aro-trial"))
 
 
-def trainable(config: dict[str, Any], objective: Objective, run_location: str, hosts: GpuHosts | None) -> None:
-    assignment = msgspec.json.decode(config["assignment"], type=Assignment)
+def trainable(config: dict[str, Any], objective: Objective, run_location: str) -> None:
+    assignment, hosts = msgspec.json.decode(config["assignment"], type=Assignment), config["hosts"]
+    tune.report(as_result(Began(ray.get_runtime_context().get_node_id())))
+    events = run_on_host(hosts, assignment) if hosts else _run_here(objective, assignment, run_location)
     try:
         # Tune stops a trial by raising SystemExit from `report`.
-        with closing(hosts.run(assignment) if hosts else _run_here(objective, assignment, run_location)) as events:
+        with closing(events):
             for event in events:
-                content = event.if_stopped if isinstance(event, AtCheckpoint) else event
-                tune.report({_KINDS[type(event)]: msgspec.json.encode(content).decode()})
+                tune.report(as_result(event))
     except StoreError as error:
-        tune.report({"unreachable": str(error)})
-        raise
+        damaged = (error.location, error.key) if isinstance(error, DamagedObjectError) else None
+        tune.report(as_result(Unreachable(str(error), damaged)))
+        return
     if not hosts and isinstance(event, TrialEnded) and event.status == "failed":
         raise RuntimeError(event.cause)  # This makes Tune discard the worker, whose state is in doubt.
 
 
 def _run_here(objective: Objective, assignment: Assignment, run_location: str) -> Generator[Event, None, None]:
     """Tune starts a thread for each trial, and each would fill another of malloc's arenas with its tensors."""
-    events = run_trial(objective, assignment, _warm_store(run_location))
+    events = run_trial(objective, assignment, worker_store(run_location))
     try:
         while event := _trial_thread().submit(next, events, None).result():
             yield event

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import uuid
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -10,8 +11,11 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from aro_datasets.environment import gibibytes
-from aro_datasets.errors import StoreError
+from aro_datasets.errors import DamagedObjectError
 from aro_datasets.store import FolderStore, Store
+
+SIZE_FILE = ".bytes"
+"""An entry that is a folder states its size here."""
 
 _DEFAULT_LIMIT = 50 << 30
 
@@ -46,7 +50,7 @@ class CacheEntry:
         """False if it is in use."""
         with suppress(Timeout), self.lock.acquire(blocking=False):
             if not self._drop_stale_leases():
-                self.path.unlink(missing_ok=True)
+                shutil.rmtree(self.path) if self.path.is_dir() else self.path.unlink(missing_ok=True)
                 return True
         return False
 
@@ -67,11 +71,20 @@ def make_room(size: int) -> None:
     files = []
     for path in _objects_folder().glob("[!.]*"):
         with suppress(FileNotFoundError):  # Another process is evicting too.
-            files.append((path.stat(), path.name))
-    excess = size + sum(stat.st_size for stat, _ in files) - gibibytes("ARO_CACHE_LIMIT", _DEFAULT_LIMIT)
-    for stat, name in sorted(files, key=lambda file: file[0].st_mtime):
+            files.append((path.stat().st_mtime, _size(path), path.name))
+    excess = size + sum(held for _, held, _ in files) - gibibytes("ARO_CACHE_LIMIT", _DEFAULT_LIMIT)
+    for _, held, name in sorted(files):
         if excess > 0 and CacheEntry(name).evict():
-            excess -= stat.st_size
+            excess -= held
+
+
+def _size(path: Path) -> int:
+    if not path.is_dir():
+        return path.stat().st_size
+    try:
+        return int((path / SIZE_FILE).read_bytes())
+    except (OSError, ValueError):  # It is being filled, or that was interrupted.
+        return sum(file.stat().st_size for file in path.rglob("*"))
 
 
 def fetch(store: Store, key: str) -> bytes:
@@ -81,22 +94,28 @@ def fetch(store: Store, key: str) -> bytes:
     with entry.lock:
         data = cache.read_optional(entry.path.name)
         if data is None or not matches_key(key, data):
-            data = store.read(key)
-            if not matches_key(key, data):
-                raise StoreError(
-                    f"{store.locate(key)} is damaged: its checksum is not the one in its name. "
-                    "Repeat the command that wrote it."
-                )
+            data = store.read_optional(key)
+            if data is None or not matches_key(key, data):
+                raise DamagedObjectError(store.location, key, missing=data is None)
             make_room(len(data))
             cache.write(entry.path.name, data)
         entry.path.touch()
     return data
 
 
+def restore(store: Store, key: str) -> bool:
+    """Write the cache's copy back to the store. False if this machine has no sound one."""
+    data = FolderStore(_objects_folder()).read_optional(PurePosixPath(key).name)
+    if data is None or not matches_key(key, data):
+        return False
+    store.write(key, data)
+    return True
+
+
 def publish(store: Store, folder: str, data: bytes, suffix: str) -> str:
     """Store `data` under its content key, unless a sound copy is there already."""
     key = content_key(folder, data, suffix)
-    if store.read_optional(key) != data:
+    if not store.holds(key, data):
         store.write(key, data)
     return key
 

@@ -58,6 +58,8 @@ class Summary(msgspec.Struct, frozen=True):
     """A hash of the images and labels in order: the same for a dataset and its shards, wherever they lie."""
     notes: list[Note]
     errors: list[str]
+    category_ids: list[int] = []
+    """Each class's id in the COCO file that it came from."""
 
     @property
     def image_count(self) -> int:
@@ -84,3 +86,13 @@ class Dataset(ABC):
             if len(errors) > shown:
                 lines.append(f"and {len(errors) - shown} more, which `aro data inspect` lists")
             raise AroError(listed(f"{self.location} cannot be used until this is fixed:", lines))
+
+
+class NoData(Dataset):
+    """For a training function that brings its own."""
+
+    location = "The search"
+    summary = Summary("none", [], {}, "none", [], [])
+
+    def _samples(self, split: str) -> Iterator[Sample]:
+        return iter(())

@@ -16,7 +16,7 @@ _GOLDEN_RATIO = 0.618034
 _TILE = 320
 
 
-def with_boxes(image: Image, boxes: NDArray[np.float64], classes: Sequence[str]) -> Image:
+def with_boxes(image: Image, boxes: NDArray[np.float64], classes: Sequence[str], scores: bool = True) -> Image:
     """`boxes` has rows of left, top, width, height, score and label, best first."""
     image, line = image.copy(), max(1, round(max(image.shape) / 500))
     for left, top, width, height, score, label in boxes[::-1]:
@@ -24,7 +24,7 @@ def with_boxes(image: Image, boxes: NDArray[np.float64], classes: Sequence[str])
         cv2.rectangle(
             image, (round(left), round(top)), (round(left + width), round(top + height)), colour, line + 1
         )
-        _caption(image, f"{classes[int(label)]} {score:.2f}", round(left), round(top), colour, line)
+        _caption(image, classes[int(label)] + f" {score:.2f}" * scores, round(left), round(top), colour, line)
     return image
 
 

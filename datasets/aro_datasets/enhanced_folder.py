@@ -56,7 +56,7 @@ def write_enhanced(media: Sequence[Medium], folder: OutputFolder, on_images: Cal
     if columns:
         write_image(folder.place("sheet.jpg"), np.hstack(columns))
     if scores:
-        folder.place("scores.parquet").write_bytes(parquet_bytes([scores]))
+        folder.place("scores.parquet").write_bytes(parquet_bytes(scores))
     means = {
         method: {
             measure: float(np.mean([row[measure] for row in scores if row["method"] == method]))

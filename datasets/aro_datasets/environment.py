@@ -7,14 +7,24 @@ import msgspec
 
 from aro_datasets.errors import AroError
 
-_Gibibytes = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 
 def gibibytes(variable: str, default: int) -> int:
     """An environment variable's value in bytes."""
+    amount = _amount(variable, "GiB")
+    return default if amount is None else int(amount * 2**30)
+
+
+def seconds(variable: str, default: float) -> float:
+    amount = _amount(variable, "seconds")
+    return default if amount is None else amount
+
+
+def _amount(variable: str, unit: str) -> float | None:
     if not (text := os.environ.get(variable)):
-        return default
+        return None
     try:
-        return int(msgspec.convert(text, _Gibibytes, strict=False) * 2**30)
+        return msgspec.convert(text, _Amount, strict=False)
     except msgspec.ValidationError:
-        raise AroError(f"{variable} must be a number of GiB, such as 8 or 0.5, not {text!r}.") from None
+        raise AroError(f"{variable} must be a number of {unit}, such as 8 or 0.5, not {text!r}.") from None

@@ -1,6 +1,9 @@
 """Image decoding, and work on many images at once."""
 
+import io
+import math
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,13 +12,17 @@ from typing import TypeVar, cast
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from aro_datasets.enhancement import enhance
 from aro_datasets.errors import AroError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
+MAX_PIXELS, MAX_IMAGE_BYTES = 170_000_000, 1 << 30
 GREY = 114
 """Fills whatever no image covers."""
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have a limit of our own.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,6 +30,8 @@ Result = TypeVar("Result")
 
 def decode(data: bytes, name: str) -> NDArray[np.uint8]:
     """RGB rows, turned upright as the EXIF tag says."""
+    if _pixel_count(data) > MAX_PIXELS:
+        raise AroError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles.")
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
     except cv2.error:
@@ -30,6 +39,17 @@ def decode(data: bytes, name: str) -> NDArray[np.uint8]:
     if pixels is None:
         raise AroError(f"{name}: not a readable image. Replace or remove it.")
     return cast(NDArray[np.uint8], pixels)
+
+
+def _pixel_count(data: bytes) -> float:
+    """From the header alone. OpenCV has the last word on what is an image."""
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return math.inf
+    except Exception:
+        return 0
 
 
 def letterbox(
@@ -54,14 +74,19 @@ def scaled(pixels: NDArray[np.uint8], long_side: int) -> NDArray[np.uint8]:
     )
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on every core. Unlike `Executor.map`, it reads only a little ahead, so memory stays bounded."""
-    workers = os.cpu_count() or 1
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Result]] = deque()
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0) -> Iterator[Result]:
+    """`map` on every core, or on `ahead` threads. Unlike `Executor.map` it reads little ahead, to bound memory."""
+    pool, pending = ThreadPoolExecutor(ahead or cores()), deque[Future[Result]]()
+    try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 4 * workers:
+            if len(pending) >= (ahead or 4 * cores()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

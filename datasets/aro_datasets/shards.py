@@ -12,13 +12,16 @@ import pyarrow.parquet as pq
 from aro_datasets.cache import fetch, publish
 from aro_datasets.dataset import Annotation, Dataset, Sample, Summary
 from aro_datasets.errors import AroError, refuse_newer
+from aro_datasets.images import cores, in_parallel
 from aro_datasets.parquet import parquet_bytes
-from aro_datasets.source import SourceDataset
+from aro_datasets.source import Progress, SourceDataset
 from aro_datasets.store import Store, is_remote, open_store
 
 FORMAT_VERSION = 1
 MANIFEST_KEY = "manifest.json"
 SHARD_BYTES = 64 << 20
+_MOST_UPLOADS = 8
+"""At once. Each holds its shard in memory about three times."""
 
 _SCHEMA = pa.schema(
     {
@@ -65,7 +68,7 @@ class ShardedDataset(Dataset):
                 yield Sample(row["name"], row["image"], annotation)
 
 
-def open_dataset(source: str) -> Dataset:
+def open_dataset(source: str, progress: Progress = lambda count, total: None) -> Dataset:
     """Shards, or a dataset in any format that has a reader."""
     store = open_store(source)
     if manifest := _read_manifest(store):
@@ -74,7 +77,7 @@ def open_dataset(source: str) -> Dataset:
         raise AroError(
             f"{store.location} holds no {MANIFEST_KEY} of ours. Write shards there with `aro data shard`."
         )
-    return SourceDataset(Path(source))
+    return SourceDataset(Path(source), progress)
 
 
 def write_shards(
@@ -85,10 +88,18 @@ def write_shards(
     if _read_manifest(store) is None and set(store.names()) - {"shards"}:
         raise AroError(f"{store.location} already holds other files. Give a new or empty place for the shards.")
     shards: dict[str, list[str]] = {split: [] for split in dataset.summary.splits}
-    for split, keys in shards.items():
-        for samples in _in_groups(dataset.samples(split)):
-            keys.append(publish(store, "shards", _encode(samples), ".parquet"))
-            on_images(len(samples))
+
+    def upload(samples: list[Sample]) -> tuple[str, int]:
+        return publish(store, "shards", _encode(samples), ".parquet"), len(samples)
+
+    try:
+        for split, keys in shards.items():
+            for key, count in in_parallel(upload, _in_groups(dataset.samples(split)), min(cores(), _MOST_UPLOADS)):
+                keys.append(key)
+                on_images(count)
+    except BaseException:
+        store.stop_waiting()  # Or the other uploads would hold up the exit.
+        raise
     # Examples are paths on this machine, which readers of the shards have no use for.
     notes = [msgspec.structs.replace(note, examples=[]) for note in dataset.summary.notes]
     manifest = Manifest(
@@ -135,4 +146,4 @@ def _encode(samples: list[Sample]) -> bytes:
         }
         for sample in samples
     ]
-    return parquet_bytes([rows], _SCHEMA, compression="none")  # Images are compressed already.
+    return parquet_bytes(rows, _SCHEMA, compression="none")  # Images are compressed already.

@@ -1,7 +1,7 @@
 """A dataset as its user has it: read in place, checked and counted, never changed."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +11,16 @@ import numpy as np
 from aro_datasets.checks import Findings, clean_boxes
 from aro_datasets.dataset import SPLIT_NAMES, Annotation, Dataset, Sample, SplitCounts, Summary
 from aro_datasets.errors import AroError
-from aro_datasets.images import decode, in_parallel
+from aro_datasets.images import MAX_IMAGE_BYTES, cores, decode, in_parallel
 from aro_datasets.readers import list_dataset
 from aro_datasets.readers.listing import Entry
-from aro_datasets.text import as_unicode
+from aro_datasets.text import as_unicode, read_within
 
 CARVED_SHARE = 0.2
+_READ_TOGETHER = 8
+
+Progress = Callable[[int, int], None]
+"""Takes the images just done, and the total."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,42 +31,60 @@ class _Checked:
 
 
 class SourceDataset(Dataset):
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, progress: Progress) -> None:
         source = source.expanduser().absolute()
         self.location = str(source)
         findings = Findings()
         listing = list_dataset(source, findings)
-        splits = {split: list(_check(entries, findings)) for split, entries in listing.splits.items()}
+        total = sum(map(len, listing.splits.values()))
+        splits = {
+            split: list(_check(entries, findings, lambda: progress(1, total)))
+            for split, entries in listing.splits.items()
+        }
         if "val" not in splits and splits.get("train"):
             splits["train"], splits["val"] = _carve(splits["train"], findings)
         self._splits = {split: splits[split] for split in SPLIT_NAMES if split in splits}
         counts = {split: _count(images, len(listing.classes)) for split, images in self._splits.items()}
-        _check_splits(self._splits, counts, findings)
+        _note_leaks(self._splits, findings)
+        _check_splits(counts, listing.classes, findings)
         fingerprint = _fingerprint(listing.classes, self._splits)
         self.summary = Summary(
-            listing.format, listing.classes, counts, fingerprint, findings.notes(), findings.errors
+            listing.format,
+            listing.classes,
+            counts,
+            fingerprint,
+            findings.notes(),
+            findings.errors,
+            listing.category_ids,
         )
 
     def _samples(self, split: str) -> Iterator[Sample]:
-        for image in self._splits[split]:
-            data = image.path.read_bytes()
-            if hashlib.sha256(data).digest() != image.digest:
-                raise AroError(f"{image.path} changed while it was being read. Run the command again.")
-            yield Sample(as_unicode(image.path.name), data, image.annotation)
+        images = self._splits[split]
+        batches = (images[start : start + _READ_TOGETHER] for start in range(0, len(images), _READ_TOGETHER))
+        for samples in in_parallel(lambda batch: list(map(_sample, batch)), batches, cores()):
+            yield from samples
+
+
+def _sample(image: _Checked) -> Sample:
+    data = image.path.read_bytes()
+    if hashlib.sha256(data).digest() != image.digest:
+        raise AroError(f"{image.path} changed while it was being read. Run the command again.")
+    return Sample(as_unicode(image.path.name), data, image.annotation)
 
 
 def _measure(entry: Entry) -> tuple[bytes, int, int] | str:
     """The image's digest, width and height, or what is wrong with it."""
     try:
-        data = entry.image.read_bytes()
+        data = read_within(entry.image, MAX_IMAGE_BYTES, "an image")
         height, width = decode(data, str(entry.image)).shape[:2]
     except (AroError, OSError) as error:
         return str(error)
     return hashlib.sha256(data).digest(), width, height
 
 
-def _check(entries: list[Entry], findings: Findings) -> Iterator[_Checked]:
+def _check(entries: list[Entry], findings: Findings, on_image: Callable[[], None]) -> Iterator[_Checked]:
     for entry, measured in zip(entries, in_parallel(_measure, entries), strict=True):
+        on_image()
         if isinstance(measured, str):
             findings.errors.append(measured)
             continue
@@ -91,14 +113,20 @@ def _count(images: list[_Checked], class_count: int) -> SplitCounts:
     return SplitCounts(len(images), int(per_class.sum()), sum(not len(row) for row in labels), per_class.tolist())
 
 
-def _check_splits(splits: dict[str, list[_Checked]], counts: dict[str, SplitCounts], findings: Findings) -> None:
-    trained_on = {image.digest for image in splits.get("train", [])}
-    for split in ("val", "test"):
+def _note_leaks(splits: dict[str, list[_Checked]], findings: Findings) -> None:
+    for split, earlier, role in (
+        ("val", "train", "training"),
+        ("test", "train", "training"),
+        ("test", "val", "validation"),
+    ):
+        seen = {image.digest: image.path for image in splits.get(earlier, [])}
         for image in splits.get(split, []):
-            if image.digest in trained_on:
-                findings.note(
-                    f"{split} images that are training images too, which flatters the scores", image.path
-                )
+            if image.digest in seen:
+                what = f"{split} images that are {role} images too, which flatters the scores"
+                findings.note(what, f"{image.path} = {seen[image.digest]}")
+
+
+def _check_splits(counts: dict[str, SplitCounts], classes: list[str], findings: Findings) -> None:
     if findings.errors:
         return  # They are the likely cause of an empty split.
     for split in ("train", "val"):
@@ -108,6 +136,11 @@ def _check_splits(splits: dict[str, list[_Checked]], counts: dict[str, SplitCoun
             findings.errors.append(
                 f"The {split} split has no boxes. Each label file must be named as its image is."
             )
+        else:
+            effect = "cannot be learned" if split == "train" else "do not count in the fitness"
+            for name, boxes in zip(classes, counts[split].boxes_per_class, strict=True):
+                if not boxes:
+                    findings.note(f"classes absent from {split}, which {effect}", name)
 
 
 def _fingerprint(classes: list[str], splits: dict[str, list[_Checked]]) -> str:

@@ -5,6 +5,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from aro_datasets.errors import AroError, MissingObjectError, StoreError
@@ -38,6 +39,12 @@ class Store(ABC):
             return self.read(key)
         except MissingObjectError:
             return None
+
+    def holds(self, key: str, data: bytes) -> bool:
+        return self.read_optional(key) == data
+
+    def stop_waiting(self) -> None:  # noqa: B027
+        """From now on an outage is an error at once, in every thread."""
 
     def locate(self, key: str) -> str:
         return f"{self.location}/{key}"
@@ -105,7 +112,8 @@ def is_remote(location: str) -> bool:
     return "://" in location
 
 
-def open_store(location: str) -> Store:
+def open_store(location: str, known: bool = False) -> Store:
+    """`known` says that the server has been reached before, so that silence is an outage."""
     if not is_remote(location):
         return FolderStore(Path(location))
     scheme, _, rest = location.partition("://")
@@ -117,7 +125,13 @@ def open_store(location: str) -> Store:
     from aro_datasets.s3 import S3Store  # Local work needs no boto3.
 
     bucket, _, prefix = rest.partition("/")
-    return S3Store(bucket, prefix)
+    return S3Store(bucket, prefix, known)
+
+
+@cache
+def worker_store(location: str) -> Store:
+    """For a worker, which keeps its connections between trials."""
+    return open_store(location, known=True)
 
 
 def read_location(location: str) -> bytes:

@@ -30,8 +30,9 @@ class Hyperparameter:
     def check(self, value: object) -> Value:
         if self.choices:
             choice = value.lower() if isinstance(value, str) else reprlib.repr(value)
-            refuse_unknown([choice], self.choices, self.name)
-            return choice
+            spelled = {each.lower(): each for each in self.choices}
+            refuse_unknown([choice], spelled, self.name)
+            return spelled[choice]
         whole = isinstance(self.default, int)
         low, high = self.limits
         if (

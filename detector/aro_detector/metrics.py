@@ -70,6 +70,11 @@ class Scorer:
         precision = self._evaluate(detections)[1]
         return {"map50": float(precision[0].mean()), "map50_95": float(precision.mean())}
 
+    def by_class(self, detections: Array) -> list[float | None]:
+        """AP50-95, or None for a class without boxes."""
+        scores = iter(self._evaluate(detections)[1].mean((0, 1)).tolist())
+        return [next(scores) if count else None for count in self.box_counts]
+
     def break_down(self, detections: Array) -> Breakdown:
         evaluation, by_recall = self._evaluate(detections)
         labels = np.flatnonzero(self.box_counts)

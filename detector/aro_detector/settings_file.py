@@ -15,10 +15,14 @@ from aro_detector.settings import Fitness, TrainOptions
 Options = TypeVar("Options", bound=TrainOptions)
 
 
-def read_settings_file(file: Path | None) -> dict[str, Any]:
+def read_settings_file(file: Path | None, verbatim: str | None = None) -> dict[str, Any]:
+    """Keys are read in any letter case, except for the names in the section `verbatim`."""
     if file is None:
         return {}
-    document: dict[str, Any] = _lower_keys(read_yaml(file), file)
+    written = _lower_keys(read_yaml(file), file, 1)
+    document: dict[str, Any] = _lower_keys(written, file)
+    if isinstance(section := written.get(verbatim), dict):
+        document[str(verbatim)] = {str(name): _lower_keys(value, file, 1) for name, value in section.items()}
     for name in ("weights", "from"):
         if isinstance(place := document.get(name), str) and not is_remote(place):
             document[name] = str(file.parent / Path(place).expanduser())
@@ -48,7 +52,7 @@ def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Opti
     refuse_unknown(document, (*kind.__struct_encode_fields__, "batch"), "setting")
     refuse_unknown(document.get("fitness", {}), Fitness.__struct_fields__, "fitness weight")
     for name in ("model", "precision", "strategy"):
-        if isinstance(document.get(name), str):
+        if isinstance(document.get(name), str) and (name != "model" or document.get("trainer", "aro") == "aro"):
             document[name] = document[name].lower()
     if isinstance(document.get("without"), str):
         document["without"] = document["without"].replace(",", " ").split()

@@ -82,13 +82,17 @@ class Trainer:
                         ahead = begin(number)
                     self._state = epoch.state
                     val = self._data.val.decoded
-                    detections = in_original_pixels(epoch.found, val.sizes, val.original_sizes)
-                    self.curve.append({"loss": epoch.loss, **self._data.scorer.score(detections)})
+                    self._detections = in_original_pixels(epoch.found, val.sizes, val.original_sizes)
+                    self.curve.append({"loss": epoch.loss, **self._data.scorer.score(self._detections)})
                     yield self.curve[-1]
             finally:
                 cancelled.set()
                 if not ahead.cancel():
                     wait([ahead])
+
+    def by_class(self) -> list[float | None]:
+        """Of the epoch that was last yielded."""
+        return self._data.scorer.by_class(self._detections)
 
     def weights(self) -> Weights:
         """The averaged weights."""

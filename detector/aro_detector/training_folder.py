@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from aro_datasets.dataset import Dataset
 from aro_datasets.errors import AroError, listed
-from aro_datasets.parquet import parquet_bytes
+from aro_datasets.parquet import groups_as_parquet
 from aro_datasets.store import FolderStore
 from aro_datasets.text import read_yaml, to_yaml
 from aro_detector.data import TrainingData
@@ -86,7 +87,7 @@ class TrainingFolder:
             if best:
                 self.store.write(BEST, best.to_bytes())
             self.store.write(LAST, last.to_bytes())
-            self.store.write(_CURVE, parquet_bytes([[point] for point in curve]))
+            self.store.write(_CURVE, groups_as_parquet([pa.Table.from_pylist([point]) for point in curve]))
             self.store.write(_CHECKPOINT, checkpoint)  # Last, so that it never runs ahead of the rest.
 
         return write

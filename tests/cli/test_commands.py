@@ -4,6 +4,9 @@ import sys
 
 import pytest
 
+from aro_cluster.cli import main
+from aro_cluster.objectives.detector import detector_space
+from aro_cluster.run.spec import load_spec
 from support import invoke, write_files
 
 
@@ -72,3 +75,27 @@ def test_a_mistake_gets_one_message_and_writes_nothing(scenes, tmp_path, command
     assert (done.exit_code, done.stdout) == (1, "")
     assert message in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def commands_of(group, path=()):
+    for name, command in group.commands.items():
+        yield (*path, name), command
+        if hasattr(command, "commands"):
+            yield from commands_of(command, (*path, name))
+
+
+@pytest.mark.parametrize(("path", "command"), list(commands_of(main)), ids=str)
+def test_every_command_has_an_example_with_its_own_options(path, command):
+    example = invoke(*path, "--help").stdout.partition("Example:")[2].split("\n")[1].split()
+    assert example[: len(path) + 1] == ["aro", *path]
+    assert {word for word in example if word[0] == "-"} <= {name for each in command.params for name in each.opts}
+
+
+def test_a_dry_run_prints_a_spec_that_means_the_same_and_stores_nothing(scenes, tmp_path):
+    options = "--data", scenes, "--out", tmp_path / "run", "--dry-run"
+    shown = invoke("search", *options, "--imgsz", 64, "--model", "yolov5-n", "--batch", 4).stdout
+    assert "# Estimated time: 0:" in shown
+    (tmp_path / "spec.yaml").write_text(shown)
+    spec = load_spec(tmp_path / "spec.yaml", {})
+    assert detector_space(spec) == detector_space(load_spec(None, {"model": "yolov5-n", "batch": 4}))
+    assert (spec.imgsz, spec.early_stop, (tmp_path / "run").exists()) == (64, True, False)

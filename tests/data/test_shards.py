@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from aro_datasets import shards
-from aro_datasets.cache import cache_folder, fetch, publish
+from aro_datasets.cache import cache_folder, fetch, make_room, publish
 from aro_datasets.errors import AroError
 from aro_datasets.shards import open_dataset, write_shards
-from aro_datasets.store import FolderStore
+from aro_datasets.store import FolderStore, open_store
+from aro_datasets.yolo_folder import CachedYolo
 
 
 @pytest.fixture(autouse=True)
@@ -107,3 +108,30 @@ def test_a_damaged_cache_file_is_fetched_again(store):
     (cached,) = cache_folder().rglob("*.bin")
     cached.write_bytes(b"paYload")
     assert (fetch(store, key), cached.read_bytes()) == (b"payload", b"payload")
+
+
+def test_a_repeated_upload_neither_sends_nor_fetches_finished_shards(dataset, s3_prefix, faulty_s3, monkeypatch):
+    def interrupt(count):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shards, "SHARD_BYTES", 20_000)
+    with pytest.raises(KeyboardInterrupt):
+        write_shards(dataset, open_store(s3_prefix), interrupt)
+    finished = open_store(s3_prefix).names("shards")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", faulty_s3.url)
+    write_shards(dataset, open_store(s3_prefix))
+    assert {method for method, path in faulty_s3.forwarded if path.endswith(tuple(finished))} == {"HEAD"}
+
+
+def test_a_cached_yolo_folder_is_repaired_and_evicted_only_when_unused(dataset, monkeypatch):
+    folder = CachedYolo(dataset)
+    label = next(folder.data_yaml.parent.glob("labels/val/*"))
+    sound = label.read_text()
+    label.write_text("0 0.5 0.5 1 1")
+    CachedYolo(dataset)
+    monkeypatch.setenv("ARO_CACHE_LIMIT", "0")
+    make_room(0)
+    assert label.read_text() == sound
+    del folder
+    make_room(0)
+    assert not label.exists()

@@ -8,10 +8,12 @@ from pycocotools.cocoeval import COCOeval
 from aro_datasets.dataset import Annotation
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.shards import open_dataset
+from aro_detector.evaluation import detect_split, score_split
 from aro_detector.inference import detect, in_original_pixels
 from aro_detector.metrics import Scorer
 from aro_detector.models.head import site_table
 from aro_detector.nms import diou_nms
+from aro_detector.prediction import Predictor
 from support import write_files
 
 
@@ -123,3 +125,13 @@ def test_prediction_keeps_a_crowd_of_thousands():
     images = torch.zeros(6, 320, 320, 3, dtype=torch.uint8)
     images[-1] = 255
     assert detect(model, images, 0.5, confidence=0.25)[..., 4].count_nonzero(1).tolist() == [0] * 5 + [1600]
+
+
+def test_scores_of_a_split_and_by_class_agree_with_the_trainings_own(learned, dataset):
+    weights, last = learned
+    assert score_split(weights, dataset, "val") == pytest.approx(
+        {name: last[name] for name in ("map50", "map50_95")}
+    )
+    split = DecodedSplit(dataset, "val", weights.imgsz, weights.enhance)
+    by_class = Scorer(split.annotations, 4).by_class(detect_split(Predictor(weights), split))
+    assert (np.mean(by_class[:3]), by_class[3]) == (pytest.approx(last["map50_95"]), None)

@@ -10,12 +10,12 @@ from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.status import status_of
-from aro_cluster.run.tables import write_tables
+from aro_cluster.run.tables import Tables
 from aro_cluster.run.trial import run_trial
 from aro_datasets.errors import AroError
 from aro_datasets.store import open_store
 from aro_detector.settings import Fitness
-from support import ToyObjective, new_run
+from support import ToyObjective, invoke, new_run, play
 
 ASSIGNMENT = Assignment(trial=4, seed=1, values={"mosaic": 0.6}, epochs=3, fitness=Fitness(), threads=1)
 
@@ -31,7 +31,8 @@ def test_an_interrupted_trial_goes_on_from_a_sound_checkpoint(store, tmp_path, d
     next(run_trial(objective, ASSIGNMENT, store))
     if damaged:
         store.write(checkpoint_key(4), store.read(checkpoint_key(4))[:-1] + b"2")
-    *_, ended = run_trial(objective, ASSIGNMENT, store)
+    first, *_, ended = run_trial(objective, ASSIGNMENT, store)
+    assert ("000004.bin is damaged" in getattr(first, "text", ""), ended.resumed) == (damaged, not damaged)
     assert [row[1] for row in objective.trained()] == epochs
     assert [point["map50"] for point in ended.curve] == pytest.approx([0.2, 0.4, 0.6])
     assert ended.fitness == pytest.approx(0.1 * 0.6 + 0.9 * 0.3)
@@ -73,10 +74,10 @@ def test_a_reader_that_began_before_a_table_was_replaced_reads_the_old_rows(data
     coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
     first, second = coordinator.next_trial(), coordinator.next_trial()
     coordinator.ended(complete(second.trial, 0.25))
-    write_tables(coordinator.run)
+    Tables(coordinator.run).write()
     index = pq.read_metadata(tmp_path / name)
     coordinator.ended(complete(first.trial, 0.75))
-    write_tables(coordinator.run)
+    Tables(coordinator.run).write()
     table = pq.ParquetFile(tmp_path / name, metadata=index).read(["trial", "fitness"])
     assert table.to_pylist() == [{"trial": 1, "fitness": 0.25}] * rows
 
@@ -103,3 +104,30 @@ def test_out_of_memory_doubles_the_share_and_counts_only_on_a_whole_gpu(dataset,
         coordinator.ended(TrialEnded(1, "failed", [], 0, cause="MemoryError: full"))
     assert places == [1, 2, 4, 6]
     assert coordinator.next_trial().trial == 2
+
+
+def test_a_trial_is_never_blamed_for_lost_nodes(dataset, tmp_path):
+    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    for node in range(10):
+        assert coordinator.next_trial().trial == 0
+        coordinator.worker_died(0, "gone", node, lost=range(node))  # Ray learns of each loss late.
+    assert not coordinator.run.ended
+
+
+@pytest.mark.parametrize(("plateau", "trials"), [(5, 6), (0, 26)])
+def test_a_search_on_a_plateau_goes_to_its_proof(dataset, tmp_path, plateau, trials):
+    run = play(
+        new_run(dataset, tmp_path / "run", budget=34, plateau=plateau), ToyObjective(tmp_path / "log", slope=0)
+    )
+    assert (len(run.ranking), run.search.proof_runs, run.search.finished) == (trials, 8, True)
+    assert len(play(run, ToyObjective(tmp_path / "log", slope=0), budget=50).ranking) >= trials + 5
+
+
+@pytest.mark.parametrize(
+    ("curve", "warned"), [([0.5, 0.4, 0.3], True), ([0.5, 0.49, 0.48], False), ([0.1, 0.2, 0.3], False)]
+)
+def test_a_winner_that_peaks_early_is_pointed_out(dataset, tmp_path, curve, warned):
+    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    points = [{"fitness": fitness, "seconds": 1.0} for fitness in curve]
+    coordinator.ended(TrialEnded(coordinator.next_trial().trial, "complete", points, 0))
+    assert ("peak early" in invoke("status", tmp_path).stdout) == warned

@@ -68,7 +68,8 @@ def test_the_gain_comes_from_fresh_seeds_at_the_final_length(start, toy):
         assert "covers seed noise" in said(command, location)
     assert json.loads(invoke("status", location, "--json").stdout)["conclusion"]["gain"]["low"] == gain.low
     assert "Unconfirmed" in said("export", location, "--trial", 0)
-    assert not run.store.names("checkpoints")
+    kept = {run.best.trial, conclusion_of(run).fresh_runs[0]}
+    assert set(run.store.names("checkpoints")) == {f"{trial:06d}.pt" for trial in kept}
 
 
 def test_luck_is_called_noise_and_losing_to_the_defaults_exports_them(start, toy):

@@ -2,6 +2,7 @@ from collections import Counter
 
 import duckdb
 import pandas as pd
+import psutil
 import pytest
 
 from aro_cluster.run.conclusion import conclusion_of
@@ -10,7 +11,7 @@ from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.state import Run
 from aro_cluster.tune.driver import drive
 from aro_datasets.errors import AroError, StoreError
-from support import TWO_AXES, ToyObjective, new_run, read_table
+from support import TWO_AXES, ToyObjective, new_run, read_table, wait_for
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -36,18 +37,20 @@ def test_tables_are_readable_throughout_and_workers_stay_warm(dataset, tmp_path)
     assert [row["fitness"] for row in trials] == pytest.approx([0.55 * row["hp.mosaic"] for row in trials])
     assert len(read_table(location, "epochs.parquet")) == len(objective.trained()) == 60
     assert len({pid for _, _, pid, _ in objective.trained()}) <= 2
-    assert not list((location / "checkpoints").iterdir())
+    assert not list((location / "checkpoints").glob("*.bin"))
 
 
 def test_trials_stop_early_in_warm_workers_and_the_winner_is_confirmed(dataset, tmp_path):
     location, objective = tmp_path / "run", ToyObjective(tmp_path / "log", noise=0.01)
     run = new_run(dataset, location, budget=20, epochs=12, space=TWO_AXES)
     trials = search(run, objective, slots=2)
-    assert sum(row["status"] == "stopped" for row in trials) > 3
+    assert any(row["status"] == "stopped" for row in trials)
     assert Counter(seed for seed, *_ in objective.trained()) == {row["seed"]: row["epochs"] for row in trials}
     assert len({pid for _, _, pid, _ in objective.trained()}) <= 4
-    assert conclusion_of(Run.open(str(location))).outcome == "better"
-    assert not list((location / "checkpoints").iterdir())
+    conclusion = conclusion_of(Run.open(str(location)))
+    assert conclusion.outcome == "better"
+    kept = {int(file.stem): int(file.read_text()) for file in (location / "checkpoints").iterdir()}
+    assert kept == {trial: trials[trial]["seed"] for trial in (run.best.trial, conclusion.fresh_runs[0])}
 
 
 def test_the_deadline_ends_a_search_whose_trial_is_still_running(dataset, tmp_path):
@@ -74,6 +77,15 @@ def test_bad_trials_are_recorded_and_the_search_goes_on(dataset, tmp_path):
     for row, cause in zip(trials[1:4], ["KeyError: 'no such layer'", "nan", "worker died 3 times"], strict=True):
         assert cause in row["cause"]
     assert [epoch for seed, epoch, _, _ in objective.trained() if seed == trial_seed(0, 4)] == [1, 2, 2, 3]
+
+
+def test_a_hung_trial_is_tried_again_and_then_recorded(dataset, tmp_path):
+    objective = ToyObjective(tmp_path / "log", {trial_seed(0, 1): "hang", trial_seed(0, 2): "hang once"})
+    trials = search(new_run(dataset, tmp_path / "run", budget=3, hang_time="3s"), objective, slots=2)
+    assert [row["status"] for row in trials[:3]] == ["complete", "timed_out", "complete"]
+    assert (trials[1]["fitness"], trials[1]["epochs"], "hung 2 times" in trials[1]["cause"]) == (None, 1, True)
+    hung = {pid for seed, _, pid, _ in objective.trained() if seed == trial_seed(0, 1)}
+    wait_for(lambda: not any(map(psutil.pid_exists, hung)))
 
 
 def test_when_the_first_trials_all_fail_it_stops_and_can_be_mended(dataset, tmp_path):

@@ -67,6 +67,14 @@ def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, d
     assert {row["hp.batch"] for row in trials} == {16}
 
 
+def test_a_trial_that_hangs_on_a_gpu_goes_on_in_a_new_process(ray_cluster, dataset, tmp_path):
+    objective = ToyObjective(tmp_path / "log", {trial_seed(0, 0): "hang once"})
+    with Ownership(new_run(dataset, tmp_path / "run", budget=1, hang_time="2s"), slots=1) as ownership:
+        drive(ownership, objective)
+    first, *_, last = (pid for _, _, pid, _ in objective.trained())
+    assert (ownership.run.ended[0].status, first != last, psutil.pid_exists(first)) == ("complete", True, False)
+
+
 def test_the_real_detector_on_a_cluster_joined_by_address(ray_cluster, scenes, tmp_path):
     jobs = len(ray._private.state.jobs())
     options = ["--imgsz", 64, "--epochs", 1, "--budget", 12, "--address", ray.get_runtime_context().gcs_address]

@@ -1,26 +1,60 @@
 """A reader turns one layout of files into a `Listing`. Checking and counting are shared."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
-from aro_datasets.checks import Findings
+from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
-from aro_datasets.readers import voc, yolo
-from aro_datasets.readers.listing import Listing, subfolders
+from aro_datasets.readers import coco, voc, yolo
+from aro_datasets.readers.files import split_named, subfolders
+from aro_datasets.readers.listing import Entry, Listing, ReadBoxes
+
+_DEEPEST_ROOT = 3
 
 
 def list_dataset(source: Path, findings: Findings) -> Listing:
-    """Recognise the dataset at `source`, or in its one subfolder that holds any."""
+    """Recognise the dataset at `source`, or join those in its subfolders."""
     if not source.exists():
-        raise AroError(f"{source} does not exist. Give a dataset's folder, its data.yaml, or a shard location.")
-    for places in ([source], subfolders(source)):
-        found = [(reader, place) for place in places for reader in (yolo, voc) if reader.recognises(place)]
-        if len({place for _, place in found}) > 1:
-            names = ", ".join(sorted({place.name for _, place in found}))
-            raise AroError(f"{source} holds several datasets ({names}). Give the folder of one.")
-        if found:
-            reader, place = found[0]
-            return reader.read(place, findings)
-    raise AroError(
-        f"Found no dataset in {source}. Expected YOLO (a data.yaml or classes.txt, with images and labels), "
-        "Pascal VOC (Annotations and JPEGImages folders), or shards (a manifest.json)."
-    )
+        raise AroError(f"{source} does not exist. Give a dataset's folder or file, or a shard location.")
+    roots = list(_roots(source, _DEEPEST_ROOT))
+    if not roots:
+        raise AroError(
+            f"Found no dataset in {source}. Expected YOLO (a data.yaml or a names file, with images and labels), "
+            "COCO (a JSON file with images and categories), Pascal VOC (XML files), or shards (a manifest.json)."
+        )
+    listings = {root: reader.read(root, findings) for reader, root in roots}
+    return next(iter(listings.values())) if len(roots) == 1 else _joined(listings, source, findings)
+
+
+def _roots(place: Path, depth: int) -> Iterator[tuple[ModuleType, Path]]:
+    readers = [reader for reader in (yolo, voc, coco) if reader.recognises(place)]
+    if len(readers) > 1 and readers[0] is yolo and not yolo.has_labels(place):
+        del readers[0]  # Labelling tools leave a list of classes beside any format.
+    if readers:
+        yield readers[0], place
+    elif depth:
+        for folder in subfolders(place):
+            yield from _roots(folder, depth - 1)
+
+
+def _joined(listings: dict[Path, Listing], source: Path, findings: Findings) -> Listing:
+    """Classes are matched by name. A root named as a split, with no splits of its own, is that split."""
+    classes = list(dict.fromkeys(name for each in listings.values() for name in each.classes))
+    formats = sorted({each.format for each in listings.values()})
+    classes = sorted(classes) if formats == ["voc"] else classes
+    splits: dict[str, list[Entry]] = {}
+    for root, listing in listings.items():
+        own = next(filter(None, map(split_named, root.relative_to(source).parts)), None)
+        if not own:
+            findings.note("datasets in subfolders, joined into one", root)
+        labels = [classes.index(name) for name in listing.classes]
+        for split, entries in listing.splits.items():
+            joined = splits.setdefault(own if own and list(listing.splits) == ["train"] else split, [])
+            joined += [Entry(each.image, partial(_relabelled, each.read_boxes, labels)) for each in entries]
+    return Listing("+".join(formats), classes, splits)
+
+
+def _relabelled(read_boxes: ReadBoxes, labels: list[int], width: int, height: int) -> list[RawBox]:
+    return [box._replace(label=labels[box.label]) for box in read_boxes(width, height)]

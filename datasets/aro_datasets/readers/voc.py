@@ -1,5 +1,6 @@
-"""Pascal VOC: Annotations/*.xml, JPEGImages and ImageSets/Main."""
+"""Pascal VOC: Annotations/*.xml, JPEGImages and ImageSets/Main, or XML files beside the images."""
 
+import codecs
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,8 +12,11 @@ from aro_datasets.checks import Findings, RawBox
 from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
-from aro_datasets.readers.listing import Entry, Listing, child, files_under
-from aro_datasets.text import read_lines
+from aro_datasets.readers.files import IMAGE_FOLDERS, child, files_in, files_under, split_of_path
+from aro_datasets.readers.listing import Entry, Listing, refuse_other_size
+from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, read_lines, read_within
+
+_XML_FOLDERS = ("annotations", "annotation", "xml", "xmls", "labels")
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,31 @@ class _Document:
 
 
 def recognises(source: Path) -> bool:
-    annotations = child(source, "annotations")
-    return bool(annotations and child(source, "jpegimages", "images") and files_under(annotations, {".xml"}))
+    return _folders(source) is not None
+
+
+def _folders(source: Path) -> tuple[Path, Path] | None:
+    """That of the images, and that of the XML files."""
+    images, annotations = child(source, "jpegimages", *IMAGE_FOLDERS), child(source, *_XML_FOLDERS)
+    if images and annotations and files_under(annotations, {".xml"}):
+        return images, annotations
+    stems = {path.stem for path in files_in(source, {".xml"})}
+    return (
+        (source, source)
+        if stems and any(path.stem in stems for path in files_in(source, IMAGE_SUFFIXES))
+        else None
+    )
 
 
 def read(source: Path, findings: Findings) -> Listing:
-    images = _by_stem(source, ("jpegimages", "images"), IMAGE_SUFFIXES)
-    files = _by_stem(source, ("annotations",), frozenset({".xml"}))
+    folders = _folders(source)
+    assert folders
+    images, files = _by_stem(folders[0], IMAGE_SUFFIXES), _by_stem(folders[1], frozenset({".xml"}))
+    spelled = {stem.lower(): stem for stem in images}
+    files = {stem if stem in images else spelled.get(stem.lower(), stem): path for stem, path in files.items()}
     splits = _stems_by_split(source, images, findings) or {"train": list(images)}
+    if list(splits) == ["train"]:
+        splits = _by_folder(splits["train"])
     listed = {stem for stems in splits.values() for stem in stems}
     for stem, path in files.items():
         if stem not in listed:
@@ -48,15 +69,21 @@ def read(source: Path, findings: Findings) -> Listing:
     return Listing("voc", classes, entries)
 
 
-def _by_stem(source: Path, folder_names: tuple[str, ...], suffixes: frozenset[str]) -> dict[str, Path]:
-    folder = child(source, *folder_names)
-    assert folder is not None
+def _by_stem(folder: Path, suffixes: frozenset[str]) -> dict[str, Path]:
     paths: dict[str, Path] = {}
     for path in files_under(folder, suffixes):
         other = paths.setdefault(path.relative_to(folder).with_suffix("").as_posix(), path)
         if other != path:
             raise AroError(f"{other} and {path} differ only in their ending. Remove or rename one.")
     return paths
+
+
+def _by_folder(stems: list[str]) -> dict[str, list[str]]:
+    """As with images/train and images/val."""
+    splits: dict[str, list[str]] = {}
+    for stem in stems:
+        splits.setdefault(split_of_path(Path(stem)) or "train", []).append(stem)
+    return splits
 
 
 def _stems_by_split(source: Path, images: dict[str, Path], findings: Findings) -> dict[str, list[str]]:
@@ -66,7 +93,7 @@ def _stems_by_split(source: Path, images: dict[str, Path], findings: Findings) -
     def listed(*names: str) -> list[str]:
         file = folder and child(folder, *(f"{name}.txt" for name in names))
         stems = []
-        for number, line in read_lines(file) if file else []:
+        for number, line in read_lines(file, MAX_LIST_BYTES) if file else []:
             stem = line if line in images else line.rpartition(".")[0]
             if stem in images:
                 stems.append(stem)
@@ -83,7 +110,10 @@ def _stems_by_split(source: Path, images: dict[str, Path], findings: Findings) -
 
 def _parse(path: Path, findings: Findings) -> _Document:
     try:
-        root = ElementTree.fromstring(path.read_bytes().strip(b" \t\r\n") or b"<annotation/>")
+        root = ElementTree.fromstring(_without_blank_start(read_within(path, MAX_LABEL_BYTES, "an XML file")))
+    except (AroError, OSError) as error:
+        findings.errors.append(str(error))
+        return _Document(path, None, [])
     except (ParseError, DefusedXmlException, ValueError, LookupError) as error:
         findings.errors.append(f"{path}: not readable as XML ({error}).")
         return _Document(path, None, [])
@@ -105,6 +135,10 @@ def _parse(path: Path, findings: Findings) -> _Document:
     return _Document(path, (width, height) if width and height else None, objects)
 
 
+def _without_blank_start(data: bytes) -> bytes:
+    return data.removeprefix(codecs.BOM_UTF8).lstrip(b" \t\r\n") or b"<annotation/>"
+
+
 def _number(element: Element, tag: str) -> float | None:
     try:
         return float(element.findtext(tag, ""))
@@ -115,9 +149,6 @@ def _number(element: Element, tag: str) -> float | None:
 def _boxes(document: _Document | None, labels: dict[str, int], width: int, height: int) -> list[RawBox]:
     if document is None:
         return []
-    if document.objects and document.size and document.size != (width, height):
-        raise AroError(
-            f"{document.path}: labelled at {document.size[0]:g}x{document.size[1]:g}, but the image is "
-            f"{width}x{height}. It was resized or rotated after labelling, or <size> is wrong."
-        )
+    if document.objects and document.size:
+        refuse_other_size(str(document.path), document.size, width, height)
     return [box._replace(label=labels[name]) for name, box in document.objects]

@@ -1,6 +1,5 @@
-"""YOLO datasets in the Ultralytics and Roboflow layouts."""
+"""YOLO datasets in the Ultralytics, Roboflow and darknet layouts."""
 
-from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,147 +8,168 @@ from aro_datasets.checks import Findings
 from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
-from aro_datasets.readers.listing import Entry, Listing, child, files_under, visible
+from aro_datasets.readers.files import (
+    IMAGE_FOLDERS,
+    ImageIndex,
+    as_path,
+    child,
+    existing,
+    files_in,
+    files_under,
+    split_folder,
+)
+from aro_datasets.readers.listing import Entry, Listing
+from aro_datasets.readers.yolo_description import (
+    LABEL_FOLDERS,
+    class_names,
+    description_file,
+    is_names_file,
+    read_description,
+)
 from aro_datasets.readers.yolo_labels import read_labels
-from aro_datasets.text import read_lines, read_yaml
+from aro_datasets.text import MAX_LIST_BYTES, read_lines
 
-_YAML_SUFFIXES = (".yaml", ".yml")
-_NAME_FILES = ("classes.txt", "obj.names")
-_YAML_NOTHING = ("", "null", "~", "None")
+_LIST_FILES = {f"{alias}.txt" for aliases in SPLIT_NAMES.values() for alias in aliases}
 
 
 def recognises(source: Path) -> bool:
-    return _description_file(source) is not None
+    return description_file(source) is not None
+
+
+def has_labels(source: Path) -> bool:
+    stems = {image.stem.lower() for image in files_under(source, IMAGE_SUFFIXES)}
+    return source.is_file() or any(file.stem.lower() in stems for file in files_under(source, {".txt"}))
 
 
 def read(source: Path, findings: Findings) -> Listing:
-    file = _description_file(source)
+    file = description_file(source)
     assert file is not None
-    description = _read_description(file)
-    classes = _class_names(description, file)
-    labels_in = cache(_label_files)
+    description, root = read_description(file), source if source.is_dir() else source.parent
+    classes, labels = class_names(description, file), _Labels(root)
     used: set[Path | None] = set()
     splits: dict[str, list[Entry]] = {}
-    for split, images in _images_by_split(description, file, findings).items():
+    for split, images in _Images(root, file, findings).by_split(description).items():
         splits[split] = []
         for image in images:
-            label = _label_for(image, labels_in)
+            label = labels.of(image)
             if label is None:
                 findings.note("images without a label file, taken as backgrounds", image)
             used.add(label)
             read_boxes = partial(read_labels, label, len(classes), "kpt_shape" in description, findings)
             splits[split].append(Entry(image, read_boxes))
     for folder in sorted({label.parent for label in used if label}):
-        for label in labels_in(folder).values():
-            if label not in used and label.name.lower() not in _NAME_FILES:
+        for label in files_in(folder, {".txt"}):
+            if not (label in used or is_names_file(label) or label.name.lower() in _LIST_FILES):
                 findings.note("label files without an image, left out", label)
     return Listing("yolo", classes, splits)
 
 
-def _description_file(source: Path) -> Path | None:
-    if source.is_file():
-        return source if source.suffix.lower() in _YAML_SUFFIXES else None
-    if usual := child(source, "data.yaml", "data.yml", "dataset.yaml", "dataset.yml"):
-        return usual
-    others = [path for path in visible(source) if path.suffix.lower() in _YAML_SUFFIXES]
-    others = [path for path in others if "names" in _read_description(path)]
-    if len(others) > 1:
-        raise AroError(
-            f"{source} has several dataset files ({', '.join(path.name for path in others)}). Give one."
+class _Images:
+    def __init__(self, root: Path, file: Path, findings: Findings) -> None:
+        self._root, self._file, self._findings, self._index = root, file, findings, ImageIndex(root)
+
+    def by_split(self, description: dict[str, Any]) -> dict[str, list[Path]]:
+        splits: dict[str, list[Path]] = {}
+        for split, aliases in SPLIT_NAMES.items():
+            stated = next((description[alias] for alias in aliases if alias in description), None)
+            if stated is None:
+                places = self._usual_places(split)
+            else:
+                places = self._stated_places(split, stated, description.get("path", ""))
+            if images := [image for place in places for image in self._at(place, split)]:
+                splits[split] = list(dict.fromkeys(images))
+            elif places and stated is not None and split != "test":
+                self._findings.errors.append(f"{self._file}: `{split}: {stated}` holds no images.")
+        if self._file.suffix.lower() == ".data" and splits.get("test") == splits.get("val"):
+            splits.pop("test", None)  # Darknet's guides call the validation list test.txt.
+        if not (splits or "train" in description):
+            splits["train"] = files_under(child(self._root, *IMAGE_FOLDERS) or self._root, IMAGE_SUFFIXES)
+        return splits
+
+    def _usual_places(self, split: str) -> list[Path]:
+        root = self._root
+        place = (
+            child(root, *SPLIT_NAMES[split])
+            or split_folder(child(root, *IMAGE_FOLDERS) or root, split)
+            or child(root, *(f"{alias}.txt" for alias in SPLIT_NAMES[split]))
+            or split_folder(root, split)
         )
-    return others[0] if others else child(source, *_NAME_FILES)
+        return [place] if place else []
+
+    def _stated_places(self, split: str, stated: Any, base: Any) -> list[Path]:
+        entries = stated if isinstance(stated, list) else [stated]
+        if not all(isinstance(entry, str) for entry in [base, *entries]):
+            raise AroError(f"{self._file}: `path` and `{split}` must be paths.")
+        found = [self._resolve(entry, self._root / as_path(base)) for entry in entries]
+        if found == [None] and (usual := self._usual_places(split)):  # As with `val/images` for `valid/images`.
+            self._findings.note("stale paths found inside the dataset instead", stated)
+            return usual
+        if None in found and split == "test":  # Exports often name a test split that they lack.
+            self._findings.note("test folders named but not found", f"{self._file}: {stated}")
+        elif None in found:
+            self._findings.errors.append(f"{self._file}: `{split}: {stated}` was not found. Correct the path.")
+        return [place for place in found if place]
+
+    def _resolve(self, entry: str, base: Path) -> Path | None:
+        """Where `entry` points, or, if it is stale, the longest tail of it that is inside the dataset."""
+        stated, parts = base / as_path(entry), [part for part in as_path(entry).parts if part not in ("..", "/")]
+        if stated.exists():
+            inside = self._root.joinpath(*parts)
+            if entry.startswith("..") and parts and inside.exists() and not inside.samefile(stated):
+                raise AroError(f"`{entry}` could mean {stated.resolve()} or {inside}. Write the path in full.")
+            return stated
+        # A bare `images` would put every split's images into this one.
+        tails = [
+            parts[start:]
+            for start in range(len(parts))
+            if not start or parts[start].lower() != "images" or parts[start + 1 :]
+        ]
+        moved = next(filter(None, (existing(self._root, tail) for tail in tails)), None)
+        if moved:
+            self._findings.note("stale paths found inside the dataset instead", entry)
+        return moved
+
+    def _at(self, place: Path, split: str) -> list[Path]:
+        if place.is_dir():
+            return files_under(child(place, "images") or place, IMAGE_SUFFIXES)
+        images = []
+        for number, line in read_lines(place, MAX_LIST_BYTES):
+            try:
+                image = self._resolve(line.strip('"'), place.parent) or self._index.find(
+                    as_path(line.strip('"')), split
+                )
+                if not image:
+                    raise AroError(f"{line} was not found.")
+                images.append(image)
+            except (AroError, OSError) as error:
+                self._findings.errors.append(f"{place}:{number}: {error}")
+        return images
 
 
-def _read_description(file: Path) -> dict[str, Any]:
-    if file.suffix.lower() not in _YAML_SUFFIXES:
-        return {"names": [line for _, line in read_lines(file)]}
-    document = read_yaml(file, as_strings=True)  # A class may be called `007` or `true`.
-    return {str(key).lower(): value for key, value in document.items() if value not in _YAML_NOTHING}
+class _Labels:
+    def __init__(self, root: Path) -> None:
+        self._root, self._files_for = root, cache(self._look_up)
+
+    def of(self, image: Path) -> Path | None:
+        folders = self._files_for(image.parent)
+        return next(
+            (files[stem] for stem in (image.stem, image.stem.lower()) for files in folders if stem in files), None
+        )
+
+    def _look_up(self, folder: Path) -> list[dict[str, Path]]:
+        """In the twin of the nearest images folder, beside the images, or in a labels folder near or above."""
+        images = next((each for each in (folder, *folder.parents) if each.name.lower() in IMAGE_FOLDERS), None)
+        places = [
+            existing(images.parent, [name, *folder.relative_to(images).parts]) for name in LABEL_FOLDERS if images
+        ]
+        places += [folder, child(folder, *LABEL_FOLDERS)]
+        if folder.is_relative_to(self._root) and not (images and images.is_relative_to(self._root)):
+            places += [
+                existing(self._root, [name, *folder.relative_to(self._root).parts]) for name in LABEL_FOLDERS
+            ]
+        return [_by_stem(place) for place in places if place]
 
 
-def _class_names(description: dict[str, Any], file: Path) -> list[str]:
-    names = description.get("names")
-    if isinstance(names, dict):
-        if set(names) != {str(index) for index in range(len(names))}:
-            raise AroError(f"{file}: `names` must be numbered from 0 without gaps.")
-        names = [names[str(index)] for index in range(len(names))]
-    if not names or not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise AroError(f"{file}: `names` must list the classes, as in `names: [fish, crab]`.")
-    if description.get("nc", str(len(names))) != str(len(names)):
-        raise AroError(f"{file}: `nc` does not match the {len(names)} classes in `names`. Correct or remove it.")
-    return names
-
-
-def _images_by_split(description: dict[str, Any], file: Path, findings: Findings) -> dict[str, list[Path]]:
-    root = file.parent
-    splits: dict[str, list[Path]] = {}
-    for split, aliases in SPLIT_NAMES.items():
-        stated = next((description[alias] for alias in aliases if alias in description), None)
-        if stated is None:
-            folder = child(root, *aliases) or child(child(root, "images") or root, *aliases)
-            places = [folder] if folder else []
-        else:
-            base = description.get("path", "")
-            entries = stated if isinstance(stated, list) else [stated]
-            if not all(isinstance(entry, str) for entry in [base, *entries]):
-                raise AroError(f"{file}: `path` and `{split}` must be paths.")
-            found = [_resolve(entry, root / _as_path(base), root, findings) for entry in entries]
-            places = [place for place in found if place]
-            if None in found and split == "test":  # Exports often name a test split that they lack.
-                findings.note("test folders named but not found", f"{file}: {stated}")
-            elif None in found:
-                findings.errors.append(f"{file}: `{split}: {stated}` was not found. Correct the path.")
-        if images := [image for place in places for image in _images_at(place, root, findings)]:
-            splits[split] = list(dict.fromkeys(images))
-        elif places and stated is not None and split != "test":
-            findings.errors.append(f"{file}: `{split}: {stated}` holds no images.")
-    if not splits and (flat := child(root, "images")):
-        splits["train"] = files_under(flat, IMAGE_SUFFIXES)
-    return splits
-
-
-def _as_path(text: str) -> Path:
-    return Path(text.replace("\\", "/"))
-
-
-def _resolve(entry: str, base: Path, root: Path, findings: Findings) -> Path | None:
-    """Where `entry` points, or, if it is stale, the longest tail of it that is inside the dataset."""
-    stated = base / _as_path(entry)
-    parts = [part for part in _as_path(entry).parts if part not in ("..", "/")]
-    tails = [root.joinpath(*parts[start:]) for start in range(len(parts))]
-    # A bare `images` would put every split's images into this one.
-    tails = [tail for index, tail in enumerate(tails) if index == 0 or tail != root / "images"]
-    if stated.exists():
-        if entry.startswith("..") and tails and tails[0].exists() and not tails[0].samefile(stated):
-            raise AroError(f"`{entry}` could mean {stated.resolve()} or {tails[0]}. Write the path in full.")
-        return stated
-    moved = next((tail for tail in tails if tail.exists()), None)
-    if moved:
-        findings.note("stale paths found inside the dataset instead", entry)
-    return moved
-
-
-def _images_at(place: Path, root: Path, findings: Findings) -> list[Path]:
-    if place.is_dir():
-        return files_under(child(place, "images") or place, IMAGE_SUFFIXES)
-    images = []
-    for number, line in read_lines(place):
-        if image := _resolve(line, place.parent, root, findings):
-            images.append(image)
-        else:
-            findings.errors.append(f"{place}:{number}: {line} was not found.")
-    return images
-
-
-def _label_files(folder: Path) -> dict[str, Path]:
-    return {path.stem: path for path in visible(folder) if path.suffix.lower() == ".txt"}
-
-
-def _label_for(image: Path, labels_in: Callable[[Path], dict[str, Path]]) -> Path | None:
-    """In the `labels` twin of the nearest `images` folder, or beside the image."""
-    images = next((folder for folder in image.parents if folder.name.lower() == "images"), None)
-    folders = [image.parent]
-    if images:
-        below = image.parent.relative_to(images)
-        folders[:0] = [images.with_name(name) / below for name in ("labels", "Labels", "LABELS")]
-    return next((labels_in(folder)[image.stem] for folder in folders if image.stem in labels_in(folder)), None)
+def _by_stem(folder: Path) -> dict[str, Path]:
+    files = [file for file in files_in(folder, {".txt"}) if not is_names_file(file)]
+    return {file.stem.lower(): file for file in files} | {file.stem: file for file in files}

@@ -46,17 +46,19 @@ def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-def scores(fitness: float, map50: float, map50_95: float) -> str:
+def scores(fitness: float, map50: float | None, map50_95: float | None) -> str:
+    if map50 is None or map50_95 is None:
+        return f"fitness {fitness:.4f}"
     return f"fitness {fitness:.4f} (mAP50 {map50:.4f}, mAP50-95 {map50_95:.4f})"
 
 
 @contextmanager
-def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields the function that advances it. It shows only on a terminal."""
+def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Yields the function that advances it by a count, and may set its total. It shows only on a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task(label, total=total)
-        yield lambda count: progress.advance(task, count)
+        yield lambda count, total=None: progress.update(task, advance=count, total=total)

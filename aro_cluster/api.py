@@ -1,0 +1,158 @@
+"""What the commands do, from Python. docs/python.md has examples."""
+
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from aro_cluster import launching
+from aro_cluster.display.data import read_dataset
+from aro_cluster.display.output import progress_bar
+from aro_cluster.objectives.function import Trial
+from aro_cluster.objectives.user_code import name_of
+from aro_cluster.run import export, stopping
+from aro_cluster.run.creation import create_or_reopen, refuse_unworkable
+from aro_cluster.run.ownership import Ownership
+from aro_cluster.run.spec import RunSpec, load_spec
+from aro_cluster.run.state import Run
+from aro_cluster.run.status import Status, current_status
+from aro_cluster.run.tables import Tables
+from aro_datasets.dataset import Dataset, NoData
+from aro_datasets.errors import AroError
+from aro_datasets.store import is_remote, open_store
+
+if TYPE_CHECKING:
+    from aro_cluster.run.estimate import Estimate
+    from aro_cluster.tune.jobs import Jobs
+
+__all__ = ["AroError", "Results", "Trial", "estimate", "open_run", "resume", "search"]
+
+Place = str | os.PathLike[str]
+
+
+class Results:
+    """A run as it stood when it was opened."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self.location = run, run.store.location
+
+    def status(self) -> Status:
+        return current_status(self._run)
+
+    def trials(self) -> pa.Table:
+        return Tables(self._run).trials()
+
+    def epochs(self) -> pa.Table:
+        return Tables(self._run).epochs()
+
+    def hyperparameters(self, trial: int | None = None) -> dict[str, Any]:
+        """The recommended ones, unless a trial is named."""
+        return export.exported_settings(self._run, trial)["hyperparameters"]
+
+    def export(self, file: Place | None = None, format: str | None = None, trial: int | None = None) -> str:
+        """Returns the text, and writes it to `file` if one is given."""
+        return export.export(self._run, format, Path(file) if file else None, trial).text
+
+    def report(self, file: Place) -> None:
+        from aro_cluster.report import write_report
+
+        write_report(self._run, Path(file))
+
+    def stop(self) -> bool:
+        """False if it was not running."""
+        return stopping.stop(Run.open(self.location))
+
+
+def open_run(location: Place) -> Results:
+    return Results(Run.open(os.fspath(location)))
+
+
+def search(
+    spec: Place | None = None,
+    *,
+    out: Place,
+    data: Place | None = None,
+    address: str | None = None,
+    detach: bool = False,
+    **settings: Any,
+) -> Results:
+    """`aro search`, or with a dashboard's URL as the address `aro submit`. `settings` are the spec's keys."""
+    began, loaded = time.time(), _spec(spec, settings)
+    store, jobs = open_store(os.fspath(out)), _jobs_at(address, detach)
+    dataset = _dataset(data, loaded)
+    with progress_bar("Sharding", dataset.summary.image_count) as advance:
+        run, shards, code = create_or_reopen(loaded, dataset, store, advance)
+    ownership = Ownership(
+        run, began=None if jobs else began, slots=loaded.slots, shards=shards, code=code, address=address
+    )
+    return _launch(ownership, address, jobs, detach)
+
+
+def resume(
+    location: Place,
+    *,
+    budget: int | None = None,
+    time: str | None = None,
+    slots: int | None = None,
+    address: str | None = None,
+    detach: bool = False,
+    force: bool = False,
+) -> Results:
+    limits = {"budget": budget, "time": time, "slots": slots}
+    spec = load_spec(None, {name: value for name, value in limits.items() if value is not None})
+    jobs, run = _jobs_at(address, detach), Run.open(os.fspath(location))
+    ownership = Ownership(
+        run, budget=budget, time_limit=spec.time_limit, slots=slots, address=address, force=force
+    )
+    return _launch(ownership, address, jobs, detach)
+
+
+def estimate(spec: Place | None = None, *, data: Place | None = None, **settings: Any) -> "Estimate":
+    """`aro search --dry-run`."""
+    from aro_cluster.run.estimate import estimate_of
+
+    loaded = _spec(spec, settings)
+    return estimate_of(loaded, _dataset(data, loaded))
+
+
+def _spec(file: Place | None, settings: dict[str, Any]) -> RunSpec:
+    def plain(value: object) -> object:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return name_of(value) if callable(value) else value
+
+    given = {name.rstrip("_"): plain(value) for name, value in settings.items() if value not in (None, ())}
+    spec = load_spec(Path(file) if file else None, given)
+    refuse_unworkable(spec)
+    return spec
+
+
+def _dataset(data: Place | None, spec: RunSpec) -> Dataset:
+    if data is None and not spec.tunes_function:
+        raise AroError("Give the dataset, with --data.")
+    return NoData() if data is None else read_dataset(os.fspath(data))
+
+
+def _jobs_at(address: str | None, detach: bool) -> "Jobs | None":
+    if address and is_remote(address):
+        from aro_cluster.tune.jobs import Jobs
+
+        return Jobs(address)
+    if detach:
+        raise AroError("Only a job can be detached. Give the URL of Ray's dashboard as --address.")
+    return None
+
+
+def _launch(ownership: Ownership, address: str | None, jobs: "Jobs | None", detach: bool) -> Results:
+    run = ownership.run
+    if jobs:
+        launching.submit(ownership, jobs, detach)
+        run = Run.open(run.store.location)
+    else:
+        launching.run_here(ownership, address)
+    if run.over and not run.complete:
+        spent = "The time is up" if run.out_of_time else "The budget is spent"
+        raise AroError(f"{spent}, and no trial completed. `aro status` shows the causes.")
+    return Results(run)

@@ -1,0 +1,1 @@
+"""What is shown on a terminal, by the commands and by the Python API."""

@@ -1,0 +1,141 @@
+"""Ultralytics' trainer as an objective. Each trial has a process of its own, since theirs gather memory."""
+
+import importlib.util
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+from aro_cluster.objectives import Assignment
+from aro_cluster.objectives.base import RunObjective, StartingFile
+from aro_cluster.objectives.space_edits import SpaceAndDefaults
+from aro_cluster.objectives.ultralytics_space import training_arguments, ultralytics_space
+from aro_cluster.run.records import Hardware
+from aro_cluster.run.spec import RunSpec
+from aro_datasets.cache import cache_folder
+from aro_datasets.dataset import Summary
+from aro_datasets.errors import AroError, missing_extra
+from aro_datasets.store import is_remote, read_location
+from aro_datasets.yolo_folder import CachedYolo
+from aro_detector.metrics import Scorer
+
+_LOG_TAIL = 300
+
+
+class _Process:
+    """Answers calls to an `ultralytics_process.Session`. It ends when this object or this process does."""
+
+    def __init__(self, threads: int) -> None:
+        scratch = tempfile.TemporaryDirectory(prefix="aro-ultralytics-")
+        self.folder = Path(scratch.name)
+        (home := cache_folder() / "ultralytics").mkdir(parents=True, exist_ok=True)
+        self._pipe, far_end = multiprocessing.Pipe()
+        module = "aro_cluster.objectives.ultralytics_process"
+        command = [sys.executable, "-m", module, str(far_end.fileno()), scratch.name, str(threads)]
+        with (self.folder / "log").open("wb") as log, far_end:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[far_end.fileno()],
+                cwd=home,  # What it downloads stays for the next trial.
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)},
+            )
+        self.close = weakref.finalize(self, _end, process, scratch)
+
+    def call(self, *request: Any) -> Any:
+        try:
+            self._pipe.send(request)
+            answer = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            tail = (self.folder / "log").read_text(errors="replace")[-_LOG_TAIL:]
+            raise AroError(f"Ultralytics' process died. Its last output: {tail}") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def _end(process: "subprocess.Popen[bytes]", scratch: "tempfile.TemporaryDirectory[str]") -> None:
+    process.communicate()
+    scratch.cleanup()
+
+
+class _UltralyticsTraining:
+    def __init__(
+        self, objective: "UltralyticsObjective", assignment: Assignment, checkpoint: bytes | None
+    ) -> None:
+        spec, self._objective = objective.spec, objective
+        self._data, self._process = CachedYolo(objective.dataset), _Process(assignment.threads)
+        model, start = spec.model, checkpoint or (spec.weights and objective.stored(spec.weights))
+        if start:
+            file = self._process.folder / ("resumed.pt" if checkpoint else Path(model).name)
+            file.write_bytes(start)
+            model = str(file)
+        arguments = training_arguments(assignment.values, assignment.epochs, spec.imgsz, assignment.seed)
+        arguments |= {"data": str(self._data.data_yaml), "resume": bool(checkpoint)}
+        self.hardware = Hardware(self._process.call("begin", model, arguments), assignment.threads, "auto")
+
+    def epochs(self) -> Generator[Mapping[str, float], None, None]:
+        try:
+            while epoch := self._process.call("next_epoch"):
+                theirs, self._detections = epoch
+                yield theirs | _scorer(self._objective, "val").score(self._detections)
+        except BaseException:
+            self._process.close()
+            raise
+
+    def checkpoint(self) -> bytes:
+        return self._process.call("last_weights")
+
+    weights = checkpoint
+
+    def by_class(self) -> list[float | None]:
+        return _scorer(self._objective, "val").by_class(self._detections)
+
+    def test_scores(self) -> Mapping[str, float] | None:
+        test = self._objective.manifest.summary.splits.get("test")
+        return _scorer(self._objective, "test").score(self._process.call("test")) if test and test.boxes else None
+
+
+class UltralyticsObjective(RunObjective):
+    @staticmethod
+    def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
+        return ultralytics_space(spec, summary)
+
+    @staticmethod
+    def starting_file(spec: RunSpec) -> StartingFile | None:
+        """None for an architecture that comes with Ultralytics. Its pretrained weights are downloaded here."""
+        model = Path(spec.model).expanduser()
+        if model.suffix not in (".pt", ".yaml", ".yml"):
+            raise AroError(
+                f"--model must be an Ultralytics .yaml or .pt, such as yolo11n.yaml, not {spec.model!r}."
+            )
+        if is_remote(spec.model):
+            return StartingFile(read_location(spec.model), model.suffix, model.name)
+        if model.is_file():
+            return StartingFile(model.read_bytes(), model.suffix, model.name)
+        if not importlib.util.find_spec("ultralytics"):
+            raise missing_extra("ultralytics", "ultralytics", "--trainer ultralytics")
+        data = _Process(1).call("find", spec.model)
+        return StartingFile(data, model.suffix, model.name) if data else None
+
+    def start(self, assignment: Assignment, checkpoint: bytes | None) -> _UltralyticsTraining:
+        return _UltralyticsTraining(self, assignment, checkpoint)
+
+
+_scorers: dict[tuple[str, str], Scorer] = {}
+
+
+def _scorer(objective: RunObjective, split: str) -> Scorer:
+    summary = objective.manifest.summary
+    if (key := (summary.fingerprint, split)) not in _scorers:
+        _scorers[key] = Scorer(
+            [each.annotation for each in objective.dataset.samples(split)], len(summary.classes)
+        )
+    return _scorers[key]

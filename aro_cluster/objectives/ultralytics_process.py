@@ -1,0 +1,166 @@
+"""The process of one Ultralytics training. It pauses after each epoch, until the parent asks for more."""
+
+import errno
+import math
+import os
+import shutil
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from aro_datasets.errors import AroError
+
+# Nothing is installed or reported, and the user's own settings, with their loggers, are not read.
+_QUIET = {"YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false", "YOLO_OFFLINE": "true"}
+_THEIR_SCORES = {"ultralytics_map50": "metrics/mAP50(B)", "ultralytics_map50_95": "metrics/mAP50-95(B)"}
+
+
+class Session:
+    def __init__(self, pipe: Connection, folder: Path, threads: int) -> None:
+        os.environ.update(_QUIET, YOLO_CONFIG_DIR=str(folder), OMP_NUM_THREADS=str(threads))
+        import ultralytics
+        from ultralytics.data import dataset, utils
+        from ultralytics.utils import torch_utils
+
+        switches = [name for name, value in ultralytics.settings.items() if isinstance(value, bool)]
+        # Its Ray hook does nothing here, but loading it draws random numbers, as it will in the user's training.
+        ultralytics.settings.update({name: name == "raytune" for name in switches})
+        torch_utils.NUM_THREADS = threads
+        # Trials share the folder, and would race for its labels.cache. No plot is drawn, so no font is fetched.
+        dataset.save_dataset_cache_file = lambda prefix, path, labels, version: labels.update(version=version)
+        utils.check_font = lambda font: None
+        self._pipe, self._folder, self._yolo = pipe, folder, ultralytics.YOLO
+        self._found: list[np.ndarray[Any, Any]] = []
+        self._training = False
+
+    def serve(self) -> None:
+        """During a training, until the next epoch is asked for."""
+        while True:
+            name, *arguments = self._pipe.recv()
+            if name == "next_epoch" and self._training:
+                return
+            try:
+                answer = getattr(self, name)(*arguments)
+            except Exception as error:
+                answer = _portable(error)
+            self._pipe.send(answer)
+
+    def find(self, name: str) -> bytes | None:
+        try:
+            model = self._yolo(name)
+        except Exception as error:
+            raise AroError(f"Ultralytics cannot load --model {name}: {error}") from error
+        return Path(model.ckpt_path).read_bytes() if model.ckpt else None
+
+    def begin(self, name: str, arguments: dict[str, Any]) -> str:
+        """Returns the device's name."""
+        from aro_detector.runtime import best_device, device_name
+
+        self._model, self._arguments = self._yolo(name), arguments
+        if self._model.task != "detect":
+            raise AroError(f"The model is for the task {self._model.task!r}. aro tunes detectors.")
+        return device_name(best_device())
+
+    def next_epoch(self) -> None:
+        """The first request begins the training, which answers it and the later ones. None is the end."""
+        from ultralytics.models.yolo.detect import DetectionTrainer
+
+        session = self
+
+        class Trainer(DetectionTrainer):  # type: ignore[misc]
+            def get_validator(self) -> Any:
+                return session._watched(super().get_validator())
+
+            def final_eval(self) -> None:
+                """It would score the best epoch, and a trial's fitness is the last one's."""
+
+            def _handle_nan_recovery(self, epoch: int) -> bool:
+                if not math.isfinite(float(self.loss)):
+                    raise FloatingPointError(f"Training diverged in epoch {epoch + 1}. Lower lr0.")
+                return False
+
+            def _build_train_pipeline(self) -> None:
+                if self.batch_size != session._arguments["batch"]:  # It halves the batch when out of memory.
+                    raise MemoryError("The batch does not fit on the device.")
+                super()._build_train_pipeline()
+
+        self._model.add_callback("on_fit_epoch_end", self._report)
+        self._training = True
+        try:
+            self._model.train(Trainer, **self._arguments, save_dir=str(self._folder / "train"), plots=False)
+        finally:
+            self._training = False
+
+    def last_weights(self) -> bytes:
+        return self._last.read_bytes()
+
+    def test(self) -> np.ndarray[Any, Any]:
+        from ultralytics.models.yolo.detect import DetectionValidator
+
+        options = {name: self._arguments[name] for name in ("data", "imgsz", "batch")}
+        self._yolo(self._last).val(
+            lambda **given: self._watched(DetectionValidator(**given)),
+            **options,
+            split="test",
+            plots=False,
+            save_dir=str(self._folder / "test"),
+        )
+        return self._detections()
+
+    def _report(self, trainer: Any) -> None:
+        self._last = Path(trainer.last)
+        scores = {ours: float(trainer.metrics[theirs]) for ours, theirs in _THEIR_SCORES.items()}
+        scores["loss"] = sum(trainer.label_loss_items(trainer.tloss).values())
+        self._pipe.send((scores, self._detections()))
+        self.serve()
+
+    def _watched(self, validator: Any) -> Any:
+        """It also keeps its detections, in the original images' pixels, for our own scorer."""
+        update = validator.update_metrics
+
+        def keep_and_update(predictions: list[Any], batch: Any) -> None:
+            for index, found in enumerate(predictions):
+                image = validator._prepare_batch(index, batch)
+                scaled = validator.scale_preds(found, image)
+                corners, *rest = (scaled[name].double().cpu().numpy() for name in ("bboxes", "conf", "cls"))
+                number = np.full(len(corners), int(Path(image["im_file"]).stem))
+                self._found.append(
+                    np.column_stack([number, corners[:, :2], corners[:, 2:] - corners[:, :2], *rest])
+                )
+            update(predictions, batch)
+
+        validator.update_metrics = keep_and_update
+        return validator
+
+    def _detections(self) -> np.ndarray[Any, Any]:
+        found, self._found = self._found, []
+        return np.concatenate(found)
+
+
+def _portable(error: Exception) -> Exception:
+    """The parent can unpickle it without importing Ultralytics."""
+    if type(error) in (AroError, FloatingPointError, MemoryError) or getattr(error, "errno", 0) == errno.ENOSPC:
+        return error
+    text = f"{type(error).__name__}: {error}"
+    return MemoryError(text) if "out of memory" in text.lower() else AroError(text)
+
+
+def _end_with_parent(folder: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _, descriptor, scratch, thread_count = sys.argv
+    threading.Thread(target=_end_with_parent, args=[Path(scratch)], daemon=True).start()
+    Session(Connection(int(descriptor)), Path(scratch), int(thread_count)).serve()

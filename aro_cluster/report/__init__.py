@@ -1,0 +1,53 @@
+"""A run as one HTML page that needs nothing else."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from aro_cluster import __version__
+from aro_cluster.display.output import duration
+from aro_cluster.report import charts, facts
+from aro_cluster.run.export import training_command
+from aro_cluster.run.spec import LARGEST_BUDGET
+from aro_cluster.run.state import Run
+from aro_cluster.run.status import current_status
+from aro_datasets.store import FolderStore, is_remote
+
+_NAME = "report.html"
+
+
+def write_report(run: Run, file: Path | None = None) -> Path:
+    location = run.store.location
+    file = file or Path("" if is_remote(location) else location, _NAME)
+    FolderStore(file.parent).write(file.name, render(run).encode(errors="replace"))
+    return file
+
+
+def render(run: Run) -> str:
+    status = current_status(run)
+    importance = facts.importance(run)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"value": facts.as_text, "duration": duration}
+    return environment.get_template("page.html").render(
+        run=run,
+        status=status,
+        conclusion=status.conclusion,
+        has_budget=run.budget != LARGEST_BUDGET,
+        training_seconds=sum(trial.seconds for trial in run.ended.values()),
+        commands=facts.commands(run, training_command(run, "best.yaml")),
+        changes=facts.changes(run, status.conclusion),
+        classes=facts.classes(run, status.conclusion),
+        correlations=facts.correlations(run),
+        moves=facts.moves(run),
+        importance=importance,
+        table=facts.table(run),
+        charts=charts.draw_all(run, status, importance),
+        made=f"aro {__version__}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+    )

@@ -1,0 +1,137 @@
+"""The report's figures and tables."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from aro_cluster.run.conclusion import Conclusion
+from aro_cluster.run.records import TrialEnded
+from aro_cluster.run.state import Run
+
+_LEAST_FOR_IMPORTANCE, _LEAST_FOR_CORRELATION = 8, 3
+_PROBED_TRIALS = 200
+
+
+class ClassScore(NamedTuple):
+    name: str
+    defaults: float
+    winner: float
+
+
+class Correlation(NamedTuple):
+    what: str
+    trials: int
+    spearman: float
+
+
+def as_text(value: object) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def searched(run: Run) -> list[TrialEnded]:
+    """The trials that have ended, without the proof's."""
+    return [trial for trial in run.ended.values() if not run.is_proof(trial.trial)]
+
+
+def commands(run: Run, training: str | None) -> list[str]:
+    return [shlex.join(["aro", "export", run.store.location, "-o", "best.yaml"]), *filter(None, [training])]
+
+
+def changes(run: Run, conclusion: Conclusion) -> list[tuple[str, Any, Any]]:
+    values = run.defaults if conclusion.trial is None else run.values(conclusion.trial)
+    return [(name, run.defaults[name], value) for name, value in values.items() if value != run.defaults[name]]
+
+
+def importance(run: Run) -> dict[str, float]:
+    """Each one's share of how far the search's model moves when its values are shuffled among the trials."""
+    search = run.search
+    if sum(not trial.broke for trial in searched(run)) < _LEAST_FOR_IMPORTANCE:
+        return {}
+    rng = np.random.default_rng(0)
+    positions = rng.choice(search.history.positions(), _PROBED_TRIALS)
+    variants = np.repeat(positions[None], len(search.space) + 1, 0)
+    for axis in range(len(search.space)):
+        variants[axis + 1, :, axis] = rng.permutation(positions[:, axis])
+    usual, *shuffled = search.expected(np.concatenate(variants)).reshape(len(variants), -1)
+    effects = np.square(shuffled - usual).mean(1)
+    shares = zip((each.name for each in search.space.parameters), effects / (effects.sum() or 1), strict=True)
+    return dict(sorted(shares, key=lambda item: -item[1]))
+
+
+def classes(run: Run, conclusion: Conclusion) -> list[ClassScore]:
+    """Means over the fresh runs, or without a proof the search's own two trials."""
+    if conclusion.trial is None or not run.baseline:
+        return []
+    arms = [run.baseline.trial], [conclusion.trial]
+    for proof in run.search.proofs:
+        if conclusion.fresh_runs and conclusion.fresh_runs[0] in proof.scores:
+            arms = proof.complete_runs(next(iter(proof.arms))), conclusion.fresh_runs
+    tables = [[run.ended[trial].by_class for trial in arm] for arm in arms]
+    if not all(all(table) for table in tables):
+        return []
+    columns = zip(
+        run.shards.manifest.summary.classes, *(zip(*table, strict=True) for table in tables), strict=False
+    )
+    return [ClassScore(name, fmean(ours), fmean(theirs)) for name, ours, theirs in columns if None not in ours]
+
+
+def correlations(run: Run) -> list[Correlation]:
+    """How well short trainings ranked long ones."""
+    spec = run.spec
+    curves = [
+        [point["fitness"] for point in trial.curve] for trial in run.ranking if len(trial.curve) == spec.epochs
+    ]
+    pairs: dict[str, Sequence[tuple[Any, Any]]] = {
+        f"Epoch {epoch} against epoch {spec.epochs}, in complete trials": [
+            (each[epoch - 1], each[-1]) for each in curves
+        ]
+        for epoch in run.search.checkpoints or filter(None, [spec.epochs // 2])
+    }
+    if spec.proof_epochs != spec.epochs:
+        pairs[f"Trials of {spec.epochs} epochs against their fresh runs of {spec.proof_epochs}"] = [
+            (run.ended[trial].fitness, fmean(proof.scores[each] or 0 for each in fresh))
+            for proof in run.search.proofs
+            for trial in proof.arms
+            if (fresh := proof.complete_runs(trial))
+            and trial in run.ended
+            and run.ended[trial].fitness is not None
+        ]
+    return [
+        Correlation(what, len(each), float(spearmanr(each).statistic))
+        for what, each in pairs.items()
+        if len(each) >= _LEAST_FOR_CORRELATION and np.ptp(each, 0).all()
+    ]
+
+
+def moves(run: Run) -> dict[str, float]:
+    """The shares of detours and of hiding, among the rabbits' moves."""
+    counts = Counter(each.move for each in run.search.history.candidates)
+    total = counts["detour"] + counts["hide"]
+    return {move: counts[move] / total for move in ("detour", "hide")} if total else {}
+
+
+def table(run: Run) -> tuple[list[str], list[list[Any]]]:
+    names = [each.name for each in run.search.space.parameters]
+    rows = []
+    for number, trial in sorted(run.ended.items()):
+        candidate, values = run.started[number].candidate, run.values(number)
+        scores = [trial.final(name) for name in ("fitness", "map50", "map50_95")]
+        origin = [candidate.move, candidate.rabbit, candidate.parent]
+        rows.append(
+            [
+                number,
+                trial.status,
+                *scores,
+                len(trial.curve),
+                round(trial.seconds),
+                *origin,
+                *map(values.get, names),
+            ]
+        )
+    heads = ["trial", "status", "fitness", "mAP50", "mAP50-95", "epochs", "seconds", "move", "rabbit", "parent"]
+    return [*heads, *names], rows

@@ -1,0 +1,27 @@
+"""Stopping a run from any machine that can reach it."""
+
+import time
+
+from aro_cluster.run.heartbeat import live_heartbeat, stop_key
+from aro_cluster.run.state import Run
+from aro_cluster.run.submissions import submission_key, waiting_submissions
+from aro_datasets.errors import AroError
+
+_LONGEST_WAIT_SECONDS = 60
+
+
+def stop(run: Run) -> bool:
+    """Returns once the driver has gone. False if there was nothing to stop."""
+    store, submissions = run.store, waiting_submissions(run.store)
+    drivers = [each.driver for each in submissions]
+    if run.driver and live_heartbeat(store, run.driver):
+        drivers.append(run.driver)
+    for driver in drivers:
+        store.write(stop_key(driver), b"")  # A job may have read its submission already.
+        store.delete(submission_key(driver.id))
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while any(live_heartbeat(store, driver) for driver in drivers):
+        if time.monotonic() > deadline:
+            raise AroError(f"The driver has been asked to stop, and has not within {_LONGEST_WAIT_SECONDS} s.")
+        time.sleep(0.2)
+    return bool(drivers)

@@ -1,0 +1,32 @@
+"""A job that has been sent to a cluster, and has not yet taken the run over. Deleting its record withdraws it."""
+
+import time
+
+import msgspec
+
+from aro_cluster.run.records import DriverStarted
+from aro_datasets.store import Store
+
+_FOLDER = "submissions"
+_LAPSES_AFTER_SECONDS = 900
+"""Ray gives up a job that has not started by then."""
+
+
+class Submission(msgspec.Struct, frozen=True):
+    driver: DriverStarted
+    """As it would have been on the machine that submitted."""
+    force: bool
+
+
+def submission_key(driver_id: str) -> str:
+    return f"{_FOLDER}/{driver_id}.json"
+
+
+def read_submission(store: Store, driver_id: str) -> Submission | None:
+    data = store.read_optional(submission_key(driver_id))
+    return msgspec.json.decode(data, type=Submission) if data else None
+
+
+def waiting_submissions(store: Store) -> list[Submission]:
+    found = (read_submission(store, name.removesuffix(".json")) for name in store.names(_FOLDER))
+    return [each for each in found if each and time.time() - each.driver.time < _LAPSES_AFTER_SECONDS]

@@ -1,0 +1,127 @@
+"""Between Tune's steps: passes on what workers report, and watches the trials, the cluster and the clock."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.tune.experiment import Trial
+
+from aro_cluster.run.coordinator import Coordinator, check_time
+from aro_cluster.run.heartbeat import TrialProgress
+from aro_cluster.run.ownership import Ownership
+from aro_cluster.run.records import TrialEnded
+from aro_cluster.run.spec import seconds_in
+from aro_cluster.run.trial import Notice
+from aro_cluster.run.watchdog import Watchdog
+from aro_cluster.tune.capacity import Capacity
+from aro_cluster.tune.messages import Began, Message, Unreachable
+from aro_cluster.tune.repair import repair
+from aro_datasets.errors import AroError
+
+_WATCH_SECONDS = 0.5
+_MOST_REPAIRS = 3
+_MAX_CAUSE = 400
+
+
+class Supervisor:
+    def __init__(self, ownership: Ownership, capacity: Capacity, on_step: Callable[[], None]) -> None:
+        self._ownership, self._on_step = ownership, on_step
+        self.capacity, self.coordinator = capacity, Coordinator(ownership, capacity.share.per_gpu or 1)
+        self._watchdog = Watchdog(seconds_in(ownership.run.spec.hang_time))
+        self._watched = time.monotonic()
+        self._attempts: dict[int, Trial] = {}
+        """Tune's present trial for each of ours. What an earlier attempt still says is ignored."""
+        self._nodes: dict[int, str] = {}
+        self._repairs: Counter[tuple[str, str]] = Counter()
+        self.inbox: list[tuple[Trial, Message | None]] = []
+        """None is the death of the worker."""
+        self.error: AroError | None = None
+        """From one of Tune's hooks, where Tune would bury it in an error of its own."""
+        self.controller: Any = None
+
+    def added(self, attempt: Trial) -> None:
+        self._attempts[attempt.config["trial"]] = attempt
+
+    def is_current(self, attempt: Trial) -> bool:
+        return self._attempts.get(attempt.config["trial"]) is attempt
+
+    def release(self, trial: int) -> str | None:
+        """Its attempt is over. Returns the node that it ran on."""
+        del self._attempts[trial]
+        self._watchdog.forget(trial)
+        return self._nodes.pop(trial, None)
+
+    def step(self) -> None:
+        if self.error:
+            raise self.error
+        inbox, self.inbox = self.inbox, []
+        for attempt, message in inbox:
+            if self.is_current(attempt):
+                self._receive(attempt, message)
+        self._ownership.check_stop()
+        check_time(self._ownership.run)
+        if (now := time.monotonic()) - self._watched >= _WATCH_SECONDS:
+            self._watch_cluster()
+            # During an outage, silent workers are only waiting for the store.
+            self._watch_trials(now - self._watched if self._ownership.publisher.store_answers else 0)
+            self._watched = now
+        self._on_step()
+
+    def _receive(self, attempt: Trial, message: Message | None) -> None:
+        trial, coordinator = attempt.config["trial"], self.coordinator
+        match message:
+            case Began():
+                self._nodes[trial] = message.node
+                self._watchdog.began(trial, coordinator.run.length(trial))
+            case TrialProgress():
+                self._watchdog.heard(trial)
+                coordinator.progressed(message)
+            case Notice():
+                self._ownership.log.add(message.text)
+            case TrialEnded():
+                self.release(trial)
+                coordinator.ended(message)
+            case Unreachable():
+                self.release(trial)
+                self._repair(trial, message)
+                coordinator.hand_back(trial)
+            case None:
+                cause = " ".join(str(attempt.get_error()).split())[-_MAX_CAUSE:]
+                self._watch_cluster()
+                coordinator.worker_died(trial, cause, self.release(trial), self.capacity.lost)
+
+    def _repair(self, trial: int, message: Unreachable) -> None:
+        if message.damaged and self._repairs[message.damaged] < _MOST_REPAIRS * max(self.capacity.slots, 1):
+            self._repairs[message.damaged] += 1
+            if repair(*message.damaged):
+                self._ownership.log.add(
+                    f"{'/'.join(message.damaged)} was damaged, and is restored from a node's cache."
+                )
+                return
+        raise AroError(
+            f"A worker could not read or write what trial {trial} needs: {message.cause}\n"
+            "Every node must reach the run and its shards. Use `aro resume` once they do, "
+            "or, if the data has moved, repeat the `aro search` command with the new --data."
+        )
+
+    def _watch_cluster(self) -> None:
+        capacity, before = self.capacity, self.capacity.share.request()
+        capacity.update(self.coordinator.demand)
+        self.coordinator.per_gpu = capacity.share.per_gpu or 1
+        if capacity.share.request() != before:  # What they asked for may no longer exist.
+            for trial, attempt in list(self._attempts.items()):
+                if attempt.status == Trial.PENDING:
+                    self.release(trial)
+                    self.controller.stop_trial(attempt)
+                    self.coordinator.hand_back(trial)
+
+    def _watch_trials(self, seconds: float) -> None:
+        for trial, silence in self._watchdog.tick(seconds).items():
+            if actor := self._attempts[trial].temporary_state.ray_actor:
+                ray.kill(actor)
+            if self.capacity.hosts:
+                self.capacity.hosts.end_host_of(trial)
+            self.release(trial)
+            self.coordinator.hung(trial, silence)

@@ -1,0 +1,145 @@
+"""The file look-ups that readers share. Letter case never matters, since it does not on Windows and macOS."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from aro_datasets.dataset import SPLIT_NAMES
+from aro_datasets.errors import AroError
+from aro_datasets.images import IMAGE_SUFFIXES
+
+IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
+MAX_DEPTH = 32
+
+_SPLIT_OF = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
+_NEUTRAL_WORDS = {"set", "data", "split", "obj", *IMAGE_FOLDERS}
+
+
+def visible(folder: Path) -> list[Path]:
+    """The folder's contents, less what file managers and archivers leave behind."""
+    if not folder.is_dir():
+        return []
+    paths = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    return sorted(paths, key=lambda path: path.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [path for path in visible(folder) if path.suffix.lower() not in IMAGE_SUFFIXES and path.is_dir()]
+
+
+def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    return [path for path in visible(folder) if path.suffix.lower() in suffixes]
+
+
+def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    files, pending, seen = [], [(folder, 0)], set()
+    while pending:
+        current, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise AroError(f"{folder} has folders nested deeper than the limit of {MAX_DEPTH}.")
+        if current.resolve() not in seen:  # Links may form a loop.
+            seen.add(current.resolve())
+            for path in visible(current):
+                if path.suffix.lower() in suffixes:
+                    files.append(path)
+                elif path.is_dir():
+                    pending.append((path, depth + 1))
+    return sorted(files)
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of the lower-case `names` that is in `folder`."""
+    present = _by_lower_name(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+    return next((present[name] for name in names if name in present), None)
+
+
+@lru_cache(64)
+def _by_lower_name(folder: Path, changed: int) -> dict[str, Path]:
+    return {path.name.lower(): path for path in visible(folder)}
+
+
+def existing(base: Path, parts: Sequence[str]) -> Path | None:
+    if (exact := base.joinpath(*parts)).exists():
+        return exact
+    found: Path | None = base
+    for part in parts:
+        found = found and child(found, part.lower())
+    return found if parts else None
+
+
+def as_path(text: str) -> Path:
+    return Path(text.replace("\\", "/"))
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a name such as `instances_val2017` mentions."""
+    splits = {_SPLIT_OF[word] for word in _words(name) if word in _SPLIT_OF}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_named(name: str) -> str | None:
+    """For a name that says nothing else, such as `Train`, `val2017` or `test_set`, but not `val_predictions`."""
+    return split_in(name) if set(_words(name)) <= {*_SPLIT_OF, *_NEUTRAL_WORDS} else None
+
+
+def split_folder(folder: Path, split: str) -> Path | None:
+    if exact := child(folder, *SPLIT_NAMES[split]):
+        return exact
+    named = [path for path in visible(folder) if split_named(path.name) == split and path.is_dir()]
+    if len(named) > 1:
+        raise AroError(f"{named[0]} and {named[1]} could both be the {split} split. Name them in a data.yaml.")
+    return named[0] if named else None
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", name.lower())
+
+
+class ImageIndex:
+    """Finds images by name, where a label file's paths no longer hold."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def find(self, stated: Path, split: str | None) -> Path | None:
+        """The image whose path ends most like `stated`. It is never another split's namesake."""
+        found = self._by_name.get(stated.name.lower(), [])
+        wanted = _last_split(stated.parts[:-1]) or split
+        if wanted and wanted in self._splits:
+            own = [image for image in found if self._split_of(image) == wanted]
+            found = own or [image for image in found if not self._split_of(image)]
+        longest = max((_common_tail(image, stated) for image in found), default=0)
+        found = [image for image in found if _common_tail(image, stated) == longest]
+        if len(found) > 1:
+            raise AroError(f"`{stated}` could mean {found[0]} or {found[1]}. Write the path in full.")
+        return found[0] if found else None
+
+    def _split_of(self, image: Path) -> str | None:
+        return _last_split(image.parts[len(self._root.parts) : -1])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        by_name = defaultdict(list)
+        for image in files_under(self._root, IMAGE_SUFFIXES):
+            by_name[image.name.lower()].append(image)
+        return by_name
+
+    @cached_property
+    def _splits(self) -> set[str | None]:
+        return {self._split_of(image) for images in self._by_name.values() for image in images}
+
+
+@lru_cache(1024)
+def _last_split(folders: tuple[str, ...]) -> str | None:
+    return next(filter(None, map(split_named, reversed(folders))), None)
+
+
+def split_of_path(stated: Path) -> str | None:
+    return _last_split(stated.parts[:-1])
+
+
+def _common_tail(one: Path, other: Path) -> int:
+    pairs: Iterable[tuple[str, str]] = zip(reversed(one.parts), reversed(other.parts), strict=False)
+    return next((index for index, (a, b) in enumerate(pairs) if a.lower() != b.lower()), len(other.parts))

@@ -1,0 +1,84 @@
+"""A dataset as a plain YOLO folder, for trainers that read files."""
+
+import hashlib
+import shutil
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from aro_datasets.cache import SIZE_FILE, CacheEntry, make_room
+from aro_datasets.dataset import Dataset, Sample
+from aro_datasets.errors import StoreError
+from aro_datasets.images import decode, in_parallel
+from aro_datasets.text import to_yaml
+
+_LAYOUT = 1
+"""Part of the cached folder's name. Raise it when the content changes."""
+_CHECKSUM_FILE = ".checksum"
+
+
+def write_yolo(dataset: Dataset, folder: Path, splits: Iterable[str] | None = None) -> Path:
+    """Images are named by their index in the split. Crowd boxes are left out. Returns the data.yaml."""
+    splits = list(splits or dataset.summary.splits)
+    for split in splits:
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for index, sample in enumerate(dataset.samples(split)):
+            image, suffix = _widely_readable(sample)
+            (folder / "images" / split / f"{index:08d}{suffix}").write_bytes(image)
+            truth = sample.annotation
+            low, high = np.hsplit(truth.boxes / ([truth.width, truth.height] * 2), 2)
+            rows = np.column_stack([truth.labels, (low + high) / 2, high - low])[~truth.crowd]
+            np.savetxt(folder / "labels" / split / f"{index:08d}.txt", rows, "%.7g")
+    layout = {split: f"images/{split}" for split in splits} | {"names": dataset.summary.classes}
+    (folder / "data.yaml").write_text(to_yaml(layout), encoding="utf-8")
+    return folder / "data.yaml"
+
+
+class CachedYolo:
+    """The folder in the node cache, which stays there for as long as this object lives."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        # The fingerprint comes from a manifest, and must not be able to name a path.
+        key = hashlib.sha256(dataset.summary.fingerprint.encode()).hexdigest()
+        entry = CacheEntry(f"{key}.yolo{_LAYOUT}")
+        self.data_yaml = entry.path / "data.yaml"
+        with entry.lock:
+            self._lease = entry.lease()
+            recorded = entry.path / _CHECKSUM_FILE
+            if not (recorded.exists() and recorded.read_bytes() == _checksum(entry.path)):
+                _fill(entry.path, dataset)
+            entry.path.touch()
+
+
+def _fill(folder: Path, dataset: Dataset) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        write_yolo(dataset, folder)
+        (folder / SIZE_FILE).write_text(str(sum(file.stat().st_size for file in _files(folder))))
+        (folder / _CHECKSUM_FILE).write_bytes(_checksum(folder))
+    except OSError as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise StoreError(f"{folder}: {error.strerror}. Free some space, or set ARO_CACHE_DIR.") from error
+    make_room(0)
+
+
+def _files(folder: Path) -> list[Path]:
+    """Not those that a trainer leaves beside them."""
+    return [*sorted(folder.glob("*/*/[0-9]*.*")), *folder.glob("data.yaml")]
+
+
+def _checksum(folder: Path) -> bytes:
+    files = [file for file in _files(folder) if file.suffix != ".npy"]
+    sums = in_parallel(lambda file: (file.name, zlib.crc32(file.read_bytes())), files)
+    return hashlib.sha256(repr(list(sums)).encode()).digest()
+
+
+def _widely_readable(sample: Sample) -> tuple[bytes, str]:
+    """Ultralytics rewrites a JPEG whose last bytes are not its end marker."""
+    if sample.image.startswith(b"\xff\xd8"):
+        return sample.image.removesuffix(b"\xff\xd9") + b"\xff\xd9", ".jpg"
+    return cv2.imencode(".png", decode(sample.image, sample.name)[..., ::-1])[1].tobytes(), ".png"

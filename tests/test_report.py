@@ -1,0 +1,94 @@
+"""The page, as headless Chromium shows it."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from aro_cluster.report import facts
+from aro_cluster.run.conclusion import conclusion_of
+from aro_cluster.run.coordinator import trial_seed
+from aro_cluster.run.ownership import Ownership
+from aro_datasets.shards import open_dataset
+from support import TWO_AXES, ToyObjective, invoke, new_run, play
+
+MARKUP = '<img src=x onerror="document.title=1"> 魚 $_{'
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+def page_of(browser, location, file):
+    assert invoke("report", location, "-o", file).exit_code == 0
+    page, seen = browser.new_page(offline=True), []
+    page.on("request", lambda request: seen.append(request.url))
+    for event in ("pageerror", "console"):
+        page.on(event, lambda error: seen.append(str(error)))
+    page.goto(file.as_uri())
+    assert [each for each in seen if not each.startswith("data:")] == [file.as_uri()]
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    return page
+
+
+@pytest.fixture(scope="module")
+def finished(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    shutil.copytree(scenes, folder / "data")
+    (folder / "data/data.yaml").write_text(f"names: ['{MARKUP}', b, c]")
+    run = new_run(open_dataset(str(folder / "data")), folder / "<b>run", budget=30, epochs=10, space=TWO_AXES)
+    return play(run, ToyObjective(folder / "log", {trial_seed(0, 3): "raise"}, noise=0.01))
+
+
+def test_the_page_opens_with_the_answer_and_shows_names_as_text(browser, finished, tmp_path):
+    page, conclusion = page_of(browser, finished.store.location, tmp_path / "page.html"), conclusion_of(finished)
+    assert page.inner_text("h1") == "The tuned settings beat the defaults"
+    assert f"{conclusion.gain.low:+.4f} to {conclusion.gain.high:+.4f}" in page.inner_text(".figures")
+    assert "mosaic 0.3 →" in page.inner_text("#changes")
+    assert f"aro export '{finished.store.location}' -o best.yaml\naro train --hyp best.yaml" in page.inner_text(
+        "pre"
+    )
+    assert page.locator("img").count() == 5
+    name, defaults, winner, *_ = page.locator("#classes tr").nth(1).locator("td").all_inner_texts()
+    assert name == MARKUP
+    expected = [conclusion.gain.defaults_fitness / 0.55 / 2, conclusion.gain.fitness / 0.55 / 2]
+    assert [float(defaults), float(winner)] == pytest.approx(expected, abs=1e-3)
+    assert "Trial 3 failed: KeyError: 'no such layer'" in page.inner_text("#problems")
+
+
+def test_the_table_sorts_both_ways_with_empty_cells_last(browser, finished, tmp_path):
+    page = page_of(browser, finished.store.location, tmp_path / "page.html")
+    scores = sorted(float(f"{trial.fitness:.4g}") for trial in finished.complete)
+    for expected in (scores[::-1], scores):
+        page.click("#trials >> text=fitness")
+        cells = page.locator("#trials td:nth-child(3)").all_inner_texts()
+        assert list(map(float, cells[: len(scores)])) == expected
+        assert len(cells) == len(finished.ended) > len(scores)
+
+
+def test_the_hyperparameter_that_decides_the_score_matters_most(finished):
+    assert facts.importance(finished)["mosaic"] > 0.9
+
+
+@pytest.mark.parametrize(("events", "heading"), [(1, "No trial has completed"), (6, "unconfirmed")])
+def test_a_running_search_has_a_page(browser, dataset, tmp_path, events, heading):
+    run = play(new_run(dataset, tmp_path / "run"), ToyObjective(tmp_path / "log"), events)
+    with Ownership(run):
+        page = page_of(browser, tmp_path / "run", tmp_path / "page.html")
+    assert heading in page.inner_text("h1")
+    assert "running" in page.inner_text("p")
+
+
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
+def test_older_runs_have_a_page(browser, tmp_path, version):
+    assert (
+        page_of(browser, Path(__file__).parent / f"fixtures/{version}/run", tmp_path / "page.html")
+        .locator("img")
+        .count()
+    )
