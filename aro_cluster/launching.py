@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from aro_cluster.tune.preflight import Needs
 
 
+_ERROR = "Z  Error: "
+"""Where a log line's time ends and an error begins."""
+
+
 def run_here(ownership: Ownership, address: str | None, needs: "Needs | None" = None) -> None:
     run, spec = ownership.run, ownership.run.spec
     try:
@@ -68,8 +72,17 @@ def submit(ownership: Ownership, jobs: "Jobs", detach: bool) -> None:
         heartbeat = live_heartbeat(store, elsewhere)
         return bool(heartbeat and heartbeat.checked)
 
+    lines: list[str] = []
+
+    def show(line: str) -> None:
+        """The driver's error is kept back, to be raised as ours."""
+        if lines or _ERROR in line:
+            lines.append(line)
+        else:
+            note(line)
+
     try:
-        last = LogReader(store, driver.id).follow(note, lambda: jobs.has_ended(job) or (detach and is_checked()))
+        last = LogReader(store, driver.id).follow(show, lambda: jobs.has_ended(job) or (detach and is_checked()))
         ended = jobs.has_ended(job)
     except KeyboardInterrupt:
         note(goes_on)
@@ -81,9 +94,10 @@ def submit(ownership: Ownership, jobs: "Jobs", detach: bool) -> None:
         return
     store.delete(submission_key(driver.id))
     if not (run := Run.open(store.location)).over:
-        if "Go on with: " in last:  # It was stopped.
+        if "Go on with: " in last and not lines:  # It was stopped.
             raise KeyboardInterrupt
-        raise AroError(f"{jobs.last_output(job)}\nGo on with: {run.resume_command(jobs.url)}")
+        cause = "\n".join(lines).partition(_ERROR)[2] or jobs.failure(job)
+        raise AroError(f"{cause}\nGo on with: {run.resume_command(jobs.url)}")
 
 
 def _needs(ownership: Ownership) -> "Needs":

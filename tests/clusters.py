@@ -54,7 +54,7 @@ def kill(mark):
 class Cluster:
     """`worker_type` gives it Ray's own autoscaler, whose fake provider starts nodes on this machine."""
 
-    def __init__(self, worker_type=None):
+    def __init__(self, worker_type=None, **environment):
         self._folder = tempfile.TemporaryDirectory(prefix="ray")  # Socket paths must be short.
         self.home = Path(self._folder.name)
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks cloud metadata addresses.
@@ -80,7 +80,7 @@ class Cluster:
         if worker_type:
             options.append(f"--autoscaling-config={self._autoscale(worker_type)}")
         try:
-            self.head = self._start([_RAY, "start", *options], {})
+            self.head = self._start([_RAY, "start", *options], environment)
             wait_for(lambda: listening(jobs))
         except BaseException:
             self.close()

@@ -30,14 +30,18 @@ class Requests:
         self._bundle: dict[str, float] = {}
         self._groups: list[PlacementGroup] = []
 
-    def ask_for(self, count: int, bundle: Mapping[str, float]) -> None:
-        """Room for that many more. What has been granted is let go, for trials to take."""
+    def ask_for(self, count: int, bundle: Mapping[str, float], trial_waits: bool = False) -> None:
+        """Room for that many more. What has been granted is let go, for trials to take.
+
+        Ray tries a new request before an old one, so none is made while a trial waits for its place.
+        """
         wanted = {name: amount for name, amount in bundle.items() if amount}
-        keep = [group for group in self._groups if wanted == self._bundle and not _granted(group)][:count]
-        for group in self._groups:
-            if group not in keep:
-                remove_placement_group(group)
-        self._bundle, self._groups = wanted, keep + [placement_group([wanted]) for _ in range(count - len(keep))]
+        keep = count if wanted == self._bundle and not any(map(_granted, self._groups)) else 0
+        for group in self._groups[keep:]:
+            remove_placement_group(group)
+        self._bundle, self._groups = wanted, self._groups[:keep]
+        if not trial_waits:
+            self._groups += [placement_group([wanted]) for _ in range(count - len(self._groups))]
 
     def can_start(self, bundle: Mapping[str, float], on_wait: Callable[[], None]) -> bool:
         """Whether the autoscaler has a type of node for it. If so, that node is on its way."""

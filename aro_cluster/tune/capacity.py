@@ -79,7 +79,7 @@ class Capacity:
         wait_until(lambda: not self._measure())
         self.update(1)
 
-    def update(self, demand: int) -> None:
+    def update(self, demand: int, trial_waits: bool = False) -> None:
         self._look()
         self._refuse_problems(False)
         self._measure()
@@ -97,7 +97,7 @@ class Capacity:
             )
         self.slots = self._ownership.slots = slots
         if self._needs:
-            self._requests.ask_for(max(min(self._most or 1, demand) - slots, 0), self.share.request())
+            self._requests.ask_for(max(min(self._most or 1, demand) - slots, 0), self.share.request(), trial_waits)
 
     def close(self) -> None:
         self._requests.close()

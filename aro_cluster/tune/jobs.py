@@ -20,7 +20,7 @@ from aro_datasets.errors import AroError
 from aro_datasets.redaction import redacted
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
-_OUTPUT_TAIL = 3000
+_OUTPUT_TAIL = 2000
 _TOKEN_HINT = "Set RAY_AUTH_MODE=token, and put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
 
 
@@ -64,10 +64,15 @@ class Jobs:
         with self._explained():
             return self._client.get_job_status(job).is_terminal()
 
-    def last_output(self, job: str) -> str:
+    def failure(self, job: str) -> str:
+        """For a job that left no error in the run's log."""
         with self._explained():
-            output = self._client.get_job_logs(job).strip() or self._client.get_job_info(job).message or ""
-        return redacted(output.rpartition("\nError: ")[2])[-_OUTPUT_TAIL:]
+            output, verdict = self._client.get_job_logs(job), self._client.get_job_info(job).message or ""
+        _, found, error = output.rpartition("\nError: ")
+        ended = (
+            f"The job ended early: {verdict.partition(', last available logs')[0].rstrip('.')}. Its output ends:"
+        )
+        return redacted(error[:_OUTPUT_TAIL] if found else f"{ended}\n{output[-_OUTPUT_TAIL:]}").strip()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 import ray
@@ -108,14 +109,16 @@ class Supervisor:
 
     def _watch_cluster(self) -> None:
         capacity, before = self.capacity, self.capacity.share.request()
-        capacity.update(self.coordinator.demand)
+        waiting = {trial: attempt for trial, attempt in self._attempts.items() if attempt.status == Trial.PENDING}
+        capacity.update(self.coordinator.demand, bool(waiting))
         self.coordinator.per_gpu = capacity.share.per_gpu or 1
-        if capacity.share.request() != before:  # What they asked for may no longer exist.
-            for trial, attempt in list(self._attempts.items()):
-                if attempt.status == Trial.PENDING:
-                    self.release(trial)
+        if capacity.share.request() != before or len(self._attempts) > capacity.slots:
+            # The places that they wait for may no longer exist.
+            for trial, attempt in waiting.items():
+                self.release(trial)
+                with redirect_stdout(None):  # Tune would announce it as completed.
                     self.controller.stop_trial(attempt)
-                    self.coordinator.hand_back(trial)
+                self.coordinator.hand_back(trial)
 
     def _watch_trials(self, seconds: float) -> None:
         for trial, silence in self._watchdog.tick(seconds).items():

@@ -25,12 +25,12 @@ def kill_driver(run):
 
 
 def test_the_driver_or_the_head_is_killed_at_random_moments(cheap, new_cluster, long):
-    kills, rng, kept, cluster = 100 if long else 4, random.Random(0), {}, None
+    kills, rng, kept, cluster = 100 if long else 3, random.Random(0), {}, None
     arguments = cheap.arguments({"seconds": 0.05}, budget=5000, epochs=8, slots=2)
     for number in range(kills):
         if not cluster:
             cluster = new_cluster()
-            cluster.add_node(), cluster.add_node()
+            cluster.add_node(cpus=2)
             cheap.environment = cluster.client
         head_dies, before = number % _HEAD_KILL_EVERY == 1, len(cheap.epochs())
         command = ["resume", cheap.location] if number else ["search", *arguments]

@@ -7,7 +7,7 @@ import urllib.request
 
 from aro_datasets.store import open_store
 from clusters import kill, marked
-from support import free_port, invoke, wait_for
+from support import free_port, invoke, wait_for, write_files
 
 
 def everything_in(store, folder=""):
@@ -90,6 +90,20 @@ def test_all_that_is_wrong_with_a_cluster_is_said_at_once(cheap, new_cluster, tm
     assert "one node's own disk" in refusal("--out", tmp_path / "local")
     assert not cheap.epochs()
     assert not cheap.run.started
+
+
+def test_a_head_that_cannot_import_aro_still_names_the_package(cheap, new_cluster, tmp_path):
+    old = {
+        "msgspec.py": "raise ImportError('too old')",
+        "msgspec-0.1.dist-info/METADATA": "Name: msgspec\nVersion: 0.1",
+    }
+    cluster = new_cluster(PYTHONPATH=write_files(tmp_path / "old", old))
+    cheap.environment = cluster.client
+    assert (
+        "msgspec is 0.1"
+        in cheap.aro("submit", *cheap.arguments(), "--address", cluster.url, succeeds=False).stderr
+    )
+    assert status(cheap)["state"] == "interrupted"
 
 
 def test_the_trials_follow_a_cluster_that_grows_and_shrinks(cheap, new_cluster):
