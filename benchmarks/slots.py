@@ -52,7 +52,8 @@ def measure(slots: int, workers: int, seconds: float, out: str | None, options: 
         driver = psutil.Popen(
             [*map(str, command), "--budget", "100000", "--plateau", "0"],
             cwd=Path(__file__).parent,
-            env=environment | {"RAY_enable_worker_prestart": "0", "RAY_worker_maximum_startup_concurrency": "4"},
+            env=environment | {"RAY_enable_worker_prestart": "0", "RAY_worker_niceness": "0"},
+            stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
         try:

@@ -22,9 +22,10 @@ import sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-address, cpus = sys.argv[1:]
+address, cpus, gpu = sys.argv[1:]
+gpus = {"num_gpus": int(bool(gpu)), "resources": {f"accelerator_type:{gpu}": 1} if gpu else {}}
 ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_port": None, "dashboard_agent_listen_port": 0}
-settings = RayParams(gcs_address=address, num_cpus=int(cpus), num_gpus=0, object_store_memory=80_000_000, **ports)
+settings = RayParams(gcs_address=address, num_cpus=int(cpus), object_store_memory=80_000_000, **gpus, **ports)
 Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False)
 """
 
@@ -41,7 +42,7 @@ def marked(mark):
 
 def new_mark():
     mark = uuid.uuid4().hex
-    return mark, {_MARK: mark}
+    return mark, {_MARK: mark, "SPT_NOENV": "1"}  # Or a process that sets its title overwrites the mark.
 
 
 def kill(mark):
@@ -86,8 +87,9 @@ class Cluster:
             self.close()
             raise
 
-    def add_node(self, cpus=1, **environment):
-        return self._start([sys.executable, "-c", _WORKER, self.address, str(cpus)], environment)
+    def add_node(self, cpus=1, gpu="", **environment):
+        """`gpu` is the type of its one GPU, which only Ray's scheduler believes in."""
+        return self._start([sys.executable, "-c", _WORKER, self.address, str(cpus), gpu], environment)
 
     def close(self):
         for node in self.nodes:

@@ -29,7 +29,7 @@ class Publisher:
         self._tables: Tables | None = None
         self._tabled, self._logged = -1, 0
         self._beaten = self._asked = -math.inf
-        self._leaving = threading.Event()
+        self._leaving, self._writing_results = threading.Event(), threading.Lock()
         self._threads = [
             threading.Thread(target=loop, daemon=True) for loop in (self._keep_beating, self._keep_deriving)
         ]
@@ -61,7 +61,9 @@ class Publisher:
 
     def write_results(self) -> None:
         run = self._run
-        if len(run.ended) != self._tabled:
+        with self._writing_results:
+            if len(run.ended) == self._tabled:
+                return
             with run.lock:
                 ended, kept = set(run.ended), weights_to_keep(run)
             self._tables = self._tables or Tables(run)

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from typing import Any
 from unittest import mock
 
@@ -80,7 +81,7 @@ def _quiet_tune() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
-        with mock.patch.dict(os.environ, _TUNE_SETTINGS):
+        with mock.patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(sys.stderr):  # Ray prints its warnings.
             yield
     finally:
         logger.setLevel(level)

@@ -71,6 +71,14 @@ class RunScheduler(_NotSaved, FIFOScheduler):
         self._supervisor.controller = tune_controller
         self._supervisor.added(trial)
 
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The newest gets the worker that has just come free.
+
+        For an older one Tune would end the worker that is starting for it, and in a busy search none would start.
+        """
+        newest = tune_controller.get_trials()[-1:]
+        return next((trial for trial in newest if trial.status == Trial.PENDING), None)
+
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         supervisor = self._supervisor
         if result.get("kind") != AtCheckpoint.__name__ or result.get(DONE) or not supervisor.is_current(trial):

@@ -55,7 +55,8 @@ def _statistics(summary: Summary, by_image: list[np.ndarray]) -> Figure:
     classes.set(title="Boxes in each class", ylim=(len(order) - 0.5, -0.5))
     classes.legend(frameon=False)
     per_image = list(map(len, by_image))
-    crowding.hist(per_image, min(max(per_image) + 1, 50), range=(-0.5, max(per_image) + 0.5))
+    step = max(per_image) // 60 + 1
+    crowding.hist(per_image, (np.arange(0, max(per_image) + step + 1, step) - 0.5).tolist())
     crowding.set(title="Boxes in an image", ylabel="Images")
     low, high = np.hsplit(np.concatenate(by_image), 2)
     centres.hist2d(*((low + high) / 2).T, 40, range=[(0, 1), (0, 1)], cmap="Blues")

@@ -130,6 +130,15 @@ def test_the_trials_follow_a_cluster_that_grows_and_shrinks(cheap, new_cluster):
         assert min(epoch for number, epoch, _, node in cheap.epochs() if (number, node) == (trial, last)) > 1
 
 
+def test_the_real_detector_uses_nodes_with_different_gpus(cheap, new_cluster, scenes):
+    cluster = new_cluster()
+    nodes, cheap.environment = [cluster.add_node(1, "T4"), cluster.add_node(2, "A100")], cluster.client
+    options = ["--data", scenes, "--imgsz", 64, "--epochs", 1, "--budget", 2, "--model", "yolov5-n"]
+    assert "room for 2 trials" in cheap.aro("submit", *options, "--out", cheap.location, "--address", cluster.url).stderr
+    assert len(cheap.run.complete) == 2
+    assert all(any((cluster.home / node).rglob("*.decoded*")) for node in nodes)
+
+
 def test_the_autoscaler_is_asked_for_nodes_from_none_and_lets_them_go(cheap, new_cluster):
     cluster = new_cluster(worker_type={"CPU": 1, "GPU": 1})
     cheap.environment = cluster.client
