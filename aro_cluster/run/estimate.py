@@ -63,9 +63,9 @@ def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
         parameters, defaults = objective_of(run).space(spec, dataset.summary)
         on_cpus = divide([{"CPU": cores()}], spec.slots)
         device, epoch_seconds = _time_an_epoch(run, on_cpus.threads)
-    slots = on_cpus.slots if device == "cpu" else spec.slots or 1
-    at_once = min(slots, cores()) if device == "cpu" else slots
-    seconds = math.ceil(spec.budget / at_once) * spec.epochs * epoch_seconds / share
+    # Slots beyond the cores, or on one GPU, mostly take turns.
+    slots = min(on_cpus.slots, cores()) if device.rstrip(")").endswith("cpu") else 1
+    seconds = math.ceil(spec.budget / slots) * spec.epochs * epoch_seconds / share
     settings = msgspec.to_builtins(spec) | {"early_stop": spec.stops_early}
     settings["space"] = defaults | {each.name: _entry(each, defaults[each.name]) for each in parameters}
     for name in OUR_DETECTORS_ONLY if spec.trainer != "aro" else ():

@@ -1,7 +1,9 @@
 import os
 import shutil
+import signal
 import subprocess
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -47,6 +49,8 @@ class CheapSearch:
 
     def start(self, *arguments):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A shell's background job inherits an ignored Ctrl-C.
+        pipes["preexec_fn"] = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
         return psutil.Popen([*ARO, *map(str, arguments)], cwd=self.folder, env=self._environment(), **pipes)
 
     def wait(self, process, condition, seconds=180):

@@ -134,7 +134,10 @@ def test_the_real_detector_uses_nodes_with_different_gpus(cheap, new_cluster, sc
     cluster = new_cluster()
     nodes, cheap.environment = [cluster.add_node(1, "T4"), cluster.add_node(2, "A100")], cluster.client
     options = ["--data", scenes, "--imgsz", 64, "--epochs", 1, "--budget", 2, "--model", "yolov5-n"]
-    assert "room for 2 trials" in cheap.aro("submit", *options, "--out", cheap.location, "--address", cluster.url).stderr
+    assert (
+        "room for 2 trials"
+        in cheap.aro("submit", *options, "--out", cheap.location, "--address", cluster.url).stderr
+    )
     assert len(cheap.run.complete) == 2
     assert all(any((cluster.home / node).rglob("*.decoded*")) for node in nodes)
 

@@ -126,6 +126,12 @@ def test_each_layout_gives_the_same_boxes(tmp_path, layout):
     assert boxes_of(rewritten)["0"] == TRUTH["ü"]
 
 
+@pytest.mark.parametrize("layout", ["darknet", "coco", "voc by folder"])
+def test_images_copied_from_macos_are_matched_with_their_labels(tmp_path, layout):
+    files = {name.replace("ü.png", "u\u0308.png"): content for name, content in LAYOUTS[layout].items()}
+    assert boxes_of(open_dataset(write_files(tmp_path, files)))["u"] == TRUTH["ü"]
+
+
 def test_coco_ids_are_kept_with_the_shards_and_crowds_are_not_counted(tmp_path):
     document = json.loads(coco("abü", {"crab": 30, "fish": 7}))
     document["annotations"] += [

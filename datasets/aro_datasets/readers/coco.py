@@ -156,7 +156,7 @@ class _File:
         except ValueError as error:
             raise AroError(f"{path}: not a COCO file: {error}.") from error
         by_id = sorted(document.categories, key=lambda each: (len(_key(each.id)), _key(each.id)))
-        self.categories = {_key(each.id): str(each.name) for each in by_id}
+        self.categories = {_key(each.id): str(each.name).strip() for each in by_id}
         self._images: list[tuple[str, _Image]] = list(self._converted(document.images, _Image, "images"))
         self._refuse_repeats("category", [id_ for id_, _ in {(_key(each.id), each.name) for each in by_id}])
         self._refuse_repeats("image", [_key(image.id) for _, image in self._images])

@@ -1,6 +1,7 @@
 """The file look-ups that readers share. Letter case never matters, since it does not on Windows and macOS."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
@@ -15,6 +16,11 @@ MAX_DEPTH = 32
 
 _SPLIT_OF = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
 _NEUTRAL_WORDS = {"set", "data", "split", "obj", *IMAGE_FOLDERS}
+
+
+def folded(name: str) -> str:
+    """macOS also stores an accent apart from its letter, and finds the file by either spelling."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def visible(folder: Path) -> list[Path]:
@@ -57,7 +63,7 @@ def child(folder: Path, *names: str) -> Path | None:
 
 @lru_cache(64)
 def _by_lower_name(folder: Path, changed: int) -> dict[str, Path]:
-    return {path.name.lower(): path for path in visible(folder)}
+    return {folded(path.name): path for path in visible(folder)}
 
 
 def existing(base: Path, parts: Sequence[str]) -> Path | None:
@@ -65,7 +71,7 @@ def existing(base: Path, parts: Sequence[str]) -> Path | None:
         return exact
     found: Path | None = base
     for part in parts:
-        found = found and child(found, part.lower())
+        found = found and child(found, folded(part))
     return found if parts else None
 
 
@@ -105,7 +111,7 @@ class ImageIndex:
 
     def find(self, stated: Path, split: str | None) -> Path | None:
         """The image whose path ends most like `stated`. It is never another split's namesake."""
-        found = self._by_name.get(stated.name.lower(), [])
+        found = self._by_name.get(folded(stated.name), [])
         wanted = _last_split(stated.parts[:-1]) or split
         if wanted and wanted in self._splits:
             own = [image for image in found if self._split_of(image) == wanted]
@@ -123,7 +129,7 @@ class ImageIndex:
     def _by_name(self) -> dict[str, list[Path]]:
         by_name = defaultdict(list)
         for image in files_under(self._root, IMAGE_SUFFIXES):
-            by_name[image.name.lower()].append(image)
+            by_name[folded(image.name)].append(image)
         return by_name
 
     @cached_property
@@ -142,4 +148,4 @@ def split_of_path(stated: Path) -> str | None:
 
 def _common_tail(one: Path, other: Path) -> int:
     pairs: Iterable[tuple[str, str]] = zip(reversed(one.parts), reversed(other.parts), strict=False)
-    return next((index for index, (a, b) in enumerate(pairs) if a.lower() != b.lower()), len(other.parts))
+    return next((index for index, (a, b) in enumerate(pairs) if folded(a) != folded(b)), len(other.parts))

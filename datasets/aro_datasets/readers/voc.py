@@ -12,7 +12,7 @@ from aro_datasets.checks import Findings, RawBox
 from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
-from aro_datasets.readers.files import IMAGE_FOLDERS, child, files_in, files_under, split_of_path
+from aro_datasets.readers.files import IMAGE_FOLDERS, child, files_in, files_under, folded, split_of_path
 from aro_datasets.readers.listing import Entry, Listing, refuse_other_size
 from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, read_lines, read_within
 
@@ -48,8 +48,8 @@ def read(source: Path, findings: Findings) -> Listing:
     folders = _folders(source)
     assert folders
     images, files = _by_stem(folders[0], IMAGE_SUFFIXES), _by_stem(folders[1], frozenset({".xml"}))
-    spelled = {stem.lower(): stem for stem in images}
-    files = {stem if stem in images else spelled.get(stem.lower(), stem): path for stem, path in files.items()}
+    spelled = {folded(stem): stem for stem in images}
+    files = {stem if stem in images else spelled.get(folded(stem), stem): path for stem, path in files.items()}
     splits = _stems_by_split(source, images, findings) or {"train": list(images)}
     if list(splits) == ["train"]:
         splits = _by_folder(splits["train"])
@@ -90,12 +90,15 @@ def _stems_by_split(source: Path, images: dict[str, Path], findings: Findings) -
     sets = child(source, "imagesets")
     folder = sets and (child(sets, "main") or sets)
 
+    spelled = {folded(stem): stem for stem in images}
+
     def listed(*names: str) -> list[str]:
         file = folder and child(folder, *(f"{name}.txt" for name in names))
         stems = []
         for number, line in read_lines(file, MAX_LIST_BYTES) if file else []:
-            stem = line if line in images else line.rpartition(".")[0]
-            if stem in images:
+            bare = line.rpartition(".")[0]
+            stem = next((each for each in (line, bare) if each in images), None)
+            if stem := stem or spelled.get(folded(line)) or spelled.get(folded(bare)):
                 stems.append(stem)
             else:
                 findings.errors.append(f"{file}:{number}: there is no image called {line!r}.")

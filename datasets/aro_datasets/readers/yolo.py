@@ -16,6 +16,7 @@ from aro_datasets.readers.files import (
     existing,
     files_in,
     files_under,
+    folded,
     split_folder,
 )
 from aro_datasets.readers.listing import Entry, Listing
@@ -37,8 +38,8 @@ def recognises(source: Path) -> bool:
 
 
 def has_labels(source: Path) -> bool:
-    stems = {image.stem.lower() for image in files_under(source, IMAGE_SUFFIXES)}
-    return source.is_file() or any(file.stem.lower() in stems for file in files_under(source, {".txt"}))
+    stems = {folded(image.stem) for image in files_under(source, IMAGE_SUFFIXES)}
+    return source.is_file() or any(folded(file.stem) in stems for file in files_under(source, {".txt"}))
 
 
 def read(source: Path, findings: Findings) -> Listing:
@@ -153,7 +154,7 @@ class _Labels:
     def of(self, image: Path) -> Path | None:
         folders = self._files_for(image.parent)
         return next(
-            (files[stem] for stem in (image.stem, image.stem.lower()) for files in folders if stem in files), None
+            (files[stem] for stem in (image.stem, folded(image.stem)) for files in folders if stem in files), None
         )
 
     def _look_up(self, folder: Path) -> list[dict[str, Path]]:
@@ -172,4 +173,4 @@ class _Labels:
 
 def _by_stem(folder: Path) -> dict[str, Path]:
     files = [file for file in files_in(folder, {".txt"}) if not is_names_file(file)]
-    return {file.stem.lower(): file for file in files} | {file.stem: file for file in files}
+    return {folded(file.stem): file for file in files} | {file.stem: file for file in files}
