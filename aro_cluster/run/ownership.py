@@ -139,6 +139,8 @@ class Ownership:
     def check_stop(self) -> None:
         if self.publisher.stop_requested:
             raise StopRequested
+        if self.publisher.outage:
+            raise self.publisher.outage
 
     def _erase(self, driver: DriverStarted) -> None:
         self.run.store.delete(heartbeat_key(driver))

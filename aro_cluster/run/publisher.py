@@ -34,6 +34,7 @@ class Publisher:
             threading.Thread(target=loop, daemon=True) for loop in (self._keep_beating, self._keep_deriving)
         ]
         self.changed = self.stop_requested = False
+        self.outage: StoreError | None = None
 
     @property
     def store_answers(self) -> bool:
@@ -73,11 +74,16 @@ class Publisher:
 
     def _keep_beating(self) -> None:
         while not self._leaving.wait(_POLL_SECONDS):
-            with suppress(StoreError):  # The next beat tries again; a lasting outage stops the journal too.
+            try:
                 self.stop_requested |= self._run.store.read_optional(stop_key(self._driver)) is not None
                 self._asked = time.monotonic()
                 if self.changed or self._asked - self._beaten >= INTERVAL_SECONDS:
                     self.write_heartbeat()
+            except StoreError as error:
+                # Otherwise the next beat tries again. Workers and the journal must not each wait their own turn.
+                if not self.store_answers:
+                    self.outage = error
+                    self._run.store.stop_waiting()
 
     def _keep_deriving(self) -> None:
         pause = 0.0
