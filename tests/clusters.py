@@ -70,7 +70,6 @@ class Cluster:
             "RAY_health_check_failure_threshold": "4",
             "RAY_health_check_initial_delay_ms": "2000",
             "RAY_enable_worker_prestart": "0",
-            "RAY_worker_niceness": "0",
         }
         gcs, jobs = free_port(), free_port()
         self.address, self.url, self.nodes = f"127.0.0.1:{gcs}", f"http://127.0.0.1:{jobs}", []

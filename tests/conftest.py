@@ -26,6 +26,7 @@ def _isolated(tmp_path_factory):
             patch.delenv(name)
         for name, value in {
             "ARO_CACHE_DIR": str(tmp_path_factory.mktemp("cache")),
+            "RAY_worker_niceness": "0",  # Or other work on the machine starves the trials.
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ACCESS_KEY_ID": "testkey",

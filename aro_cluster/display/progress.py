@@ -14,14 +14,14 @@ from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.status import status_of
 
 _PANEL_SECONDS = 0.5
-_LOG_SECONDS = 20
+_LOG_SECONDS = 30
 
 
 @contextmanager
 def live_progress(ownership: Ownership) -> Iterator[Callable[[], None]]:
     """Yields the function that brings the display up to date."""
     console, log = Console(stderr=True, soft_wrap=True), ownership.log.lines
-    shown, due = 0, 0.0 if console.is_terminal else time.monotonic() + _LOG_SECONDS
+    shown, trials_shown, last = 0, len(ownership.run.ended), time.monotonic()
 
     def print_news() -> None:
         nonlocal shown
@@ -30,11 +30,12 @@ def live_progress(ownership: Ownership) -> Iterator[Callable[[], None]]:
             shown += 1
 
     def refresh() -> None:
-        nonlocal due
+        nonlocal trials_shown, last
         print_news()
-        if time.monotonic() < due:
+        lively = console.is_terminal or trials_shown != len(ownership.run.ended)
+        if time.monotonic() - last < (_PANEL_SECONDS if lively else _LOG_SECONDS):
             return
-        due = time.monotonic() + (_PANEL_SECONDS if console.is_terminal else _LOG_SECONDS)
+        trials_shown, last = len(ownership.run.ended), time.monotonic()
         lines = [printable(line) for line in standing(status_of(ownership.run, ownership.heartbeat()))]
         if console.is_terminal:
             live.update(Text("\n".join(["", *lines])), refresh=True)
