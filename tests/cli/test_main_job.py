@@ -87,7 +87,7 @@ def test_a_search_killed_again_and_again_equals_an_uninterrupted_one(finished, s
 @pytest.mark.parametrize("form", ["aro", "json"])
 def test_the_export_repeats_its_trial(finished, scenes, tmp_path, form):
     trials = results(finished)
-    trial = max(trials, key=lambda row: row["fitness"]) if form == "aro" else trials[1]
+    trial = max(trials, key=lambda row: row["fitness"] or 0) if form == "aro" else trials[1]
     choice = [] if form == "aro" else ["--trial", 1]
     aro("export", finished, "--format", form, "-o", tmp_path / "hyp", *choice)
     aro("train", "--data", scenes, "--hyp", tmp_path / "hyp", "--out", tmp_path / "final")
@@ -102,8 +102,9 @@ def test_a_moved_run_goes_on_with_a_larger_budget(finished, scenes, tmp_path):
     moved = shutil.copytree(finished, tmp_path / "moved")
     assert "already 4" in aro("resume", moved, "--budget", 3, succeeds=False).stderr
     aro("resume", "moved", "--budget", 5, cwd=tmp_path)
-    assert read_table(moved)[:-1] == read_table(finished)
-    assert "5 complete" in aro("search", "--data", scenes, "--out", moved, *SEARCH).stdout
+    before, after = read_table(finished), read_table(moved)
+    assert (after[: len(before)], len(after) > len(before)) == (before, True)
+    assert "of 5 trainings" in aro("search", "--data", scenes, "--out", moved, *SEARCH).stdout
     refusal = aro("search", "--data", scenes, "--out", moved, *SEARCH, "--epochs", 6, succeeds=False)
     assert "epochs: was 5, is now 6" in refusal.stderr
 

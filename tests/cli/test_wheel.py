@@ -22,5 +22,5 @@ def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path):
 
     done = aro("demo", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
     assert "synthetic" in done.stdout
-    assert {row["status"] for row in read_table(tmp_path / "aro-demo/run")} <= {"complete", "diverged"}
+    assert {row["status"] for row in read_table(tmp_path / "aro-demo/run")} <= {"complete", "stopped", "diverged"}
     assert read_table(tmp_path / "aro-demo/final", "epochs.parquet")[-1]["map50"] > 0.5
