@@ -107,7 +107,8 @@ class Ownership:
         self.run.store.delete(submission_key(self.driver.id))
         if previous:
             self._erase(previous)
-        self.publisher.write_results()
+        if not self.run.ended:  # Readers find the tables from the start. Large ones must not delay a resume.
+            self.publisher.write_results()
         self.publisher.start()
         return self
 

@@ -68,20 +68,16 @@ def test_trial_0_is_their_default_training_and_the_export_repeats_a_trial(datase
     assert "mean something else" in invoke("export", tmp_path / "run", "--format", "aro").stderr
 
 
-def test_a_trial_from_a_weights_file_resumes_and_scores_the_test_split(scenes, tmp_path):
-    source = shutil.copytree(scenes, tmp_path / "data")
-    shutil.copytree(source / "val", source / "test")
-    first = new_run(dataset := open_dataset(str(source)), tmp_path / "first", budget=1, **SMALL | {"epochs": 1})
+def test_a_trial_from_a_weights_file_resumes(dataset, tmp_path):
+    first = new_run(dataset, tmp_path / "first", budget=1, **SMALL | {"epochs": 1})
     play(first, objective_of(first))
     start = shutil.move(tmp_path / "first/checkpoints/000000.pt", tmp_path / "Start.pt")
     run = new_run(dataset, tmp_path / "run", budget=1, model=str(start), **SMALL)
     weights = start.read_bytes()
     start.unlink()
     play(run, objective_of(run), events=1)
-    assignment = msgspec.structs.replace(defaults_assignment(run, 1, 1), scores_test=True)
-    *progress, ended = run_trial(objective_of(run), assignment, run.store)
+    *progress, ended = run_trial(objective_of(run), defaults_assignment(run, 1, 1), run.store)
     assert ([each.epochs for each in progress], ended.status, ended.resumed) == ([2, 3], "complete", True)
-    assert ended.test["map50"] == pytest.approx(ended.curve[-1]["map50"], abs=0.01)
     run.record(ended)
     invoke("export", tmp_path / "run", "-o", tmp_path / "best.yaml")
     assert Path(read_yaml(tmp_path / "best.yaml")["model"]).read_bytes() == weights
@@ -113,6 +109,21 @@ def test_mistakes_are_refused_before_a_run_exists(dataset, tmp_path, settings, m
     with pytest.raises(AroError, match=message):
         new_run(dataset, tmp_path, **SMALL | settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_our_scores_of_its_detections_agree_with_its_own(scenes, tmp_path):
+    source = shutil.copytree(scenes, tmp_path / "data")
+    for split in ("val", "test"):
+        shutil.rmtree(source / split, ignore_errors=True)
+        shutil.copytree(source / "train", source / split)
+    space = {"nbs": 4, "mosaic": 0.0, "scale": 0.0, "translate": 0.0, "hsv_s": 0.0, "hsv_v": 0.0, "fliplr": 0.0}
+    settings = SMALL | {"imgsz": 128, "epochs": 40, "batch": 4, "space": space}
+    run = new_run(open_dataset(str(source)), tmp_path / "run", **settings)
+    assignment = msgspec.structs.replace(defaults_assignment(run, 1, 1), scores_test=True)
+    *_, ended = run_trial(objective_of(run), assignment, run.store)
+    last = ended.curve[-1]
+    assert last["ultralytics_map50"] > 0.2
+    assert [last["map50"], ended.test["map50"]] == pytest.approx([last["ultralytics_map50"]] * 2, abs=0.04)
 
 
 @pytest.mark.slow
