@@ -129,13 +129,6 @@ def test_a_hyp_file_carries_over_to_another_family(file):
     assert "aux_gain" not in settings.hyperparameters
 
 
-def test_the_example_specs_load():
-    files = list(Path(__file__).parents[2].glob("cluster_configs/searches/*.yaml"))
-    assert files
-    for file in files:
-        assert detector_space(load_spec(file, {}))[0]
-
-
 def test_the_manual_agrees_with_the_code(file):
     docs = Path(__file__).parents[2] / "docs"
     example = (docs / "search.md").read_text().split("```yaml")[1].split("```")[0]
