@@ -19,7 +19,7 @@ from aro_cluster.run.state import Run
 from aro_cluster.search.space import Parameter
 from aro_cluster.tune.resources import divide
 from aro_datasets.dataset import Dataset, Sample
-from aro_datasets.images import cores
+from aro_datasets.machine import cores
 from aro_datasets.store import FolderStore
 
 _SAMPLED_IMAGES = 128

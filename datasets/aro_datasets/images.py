@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from PIL import Image
 
 from aro_datasets.enhancement import enhance
 from aro_datasets.errors import AroError
+from aro_datasets.machine import cores
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 MAX_PIXELS, MAX_IMAGE_BYTES = 170_000_000, 1 << 30
@@ -74,17 +74,14 @@ def scaled(pixels: NDArray[np.uint8], long_side: int) -> NDArray[np.uint8]:
     )
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0) -> Iterator[Result]:
     """`map` on every core, or on `ahead` threads. Unlike `Executor.map` it reads little ahead, to bound memory."""
-    pool, pending = ThreadPoolExecutor(ahead or cores()), deque[Future[Result]]()
+    threads = ahead or cores()
+    pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) >= (ahead or 4 * cores()):
+            if len(pending) >= (ahead or 4 * threads):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from aro_datasets.cache import fetch, publish
 from aro_datasets.dataset import Annotation, Dataset, Sample, Summary
 from aro_datasets.errors import AroError, refuse_newer
-from aro_datasets.images import cores, in_parallel
+from aro_datasets.images import in_parallel
+from aro_datasets.machine import cores
 from aro_datasets.parquet import parquet_bytes
 from aro_datasets.source import Progress, SourceDataset
 from aro_datasets.store import Store, is_remote, open_store

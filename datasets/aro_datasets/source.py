@@ -11,7 +11,8 @@ import numpy as np
 from aro_datasets.checks import Findings, clean_boxes
 from aro_datasets.dataset import SPLIT_NAMES, Annotation, Dataset, Sample, SplitCounts, Summary
 from aro_datasets.errors import AroError
-from aro_datasets.images import MAX_IMAGE_BYTES, cores, decode, in_parallel
+from aro_datasets.images import MAX_IMAGE_BYTES, decode, in_parallel
+from aro_datasets.machine import cores
 from aro_datasets.readers import list_dataset
 from aro_datasets.readers.listing import Entry
 from aro_datasets.text import as_unicode, read_within
