@@ -3,6 +3,8 @@
 import hashlib
 import os
 import shutil
+import stat
+import tempfile
 import uuid
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -11,13 +13,31 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from aro_datasets.environment import gibibytes
-from aro_datasets.errors import DamagedObjectError
+from aro_datasets.errors import DamagedObjectError, StoreError
 from aro_datasets.store import FolderStore, Store
 
 SIZE_FILE = ".bytes"
 """An entry that is a folder states its size here."""
 
 _DEFAULT_LIMIT = 50 << 30
+_TEMPORARY_NAMES = 16
+_PATH_SETTINGS = (
+    "ARO_CACHE_DIR",
+    "AWS_CA_BUNDLE",
+    "AWS_CONFIG_FILE",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "CUDA_CACHE_PATH",
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+    "TORCH_HOME",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "XDG_CACHE_HOME",
+)
 
 
 def content_key(folder: str, data: bytes, suffix: str) -> str:
@@ -29,7 +49,41 @@ def matches_key(key: str, data: bytes) -> bool:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("ARO_CACHE_DIR") or platformdirs.user_cache_dir("aro-cluster"))
+    """ARO_CACHE_DIR, or the user's cache, or a private temporary folder where that cannot be written."""
+    if chosen := _absolute_paths().get("ARO_CACHE_DIR"):
+        return Path(chosen)
+    with suppress(OSError, RuntimeError):  # The second: a user who has no home.
+        folder = platformdirs.user_cache_path("aro-cluster").expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return _private_temporary_folder()
+
+
+def absolute_path_settings() -> dict[str, str]:
+    """Environment variables that give a process in another working directory the paths that this one uses."""
+    return _absolute_paths() | {"ARO_CACHE_DIR": str(cache_folder())}
+
+
+def _absolute_paths() -> dict[str, str]:
+    given = {name: value for name in _PATH_SETTINGS if (value := os.environ.get(name))}
+    return {name: os.path.abspath(os.path.expanduser(os.path.expandvars(value))) for name, value in given.items()}
+
+
+# A cluster's worker imports this in the folder where its node was started, and Tune then moves it to a trial's.
+os.environ.update(_absolute_paths())
+
+
+def _private_temporary_folder() -> Path:
+    """The same for all of a user's processes. A name that someone else has taken is passed over."""
+    for attempt in range(_TEMPORARY_NAMES):
+        folder = Path(tempfile.gettempdir(), f"aro-cluster-{os.getuid()}-{attempt}")
+        with suppress(FileExistsError):
+            folder.mkdir(mode=0o700)
+        found = folder.lstat()
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
+            return folder
+    raise StoreError("Neither the home folder nor the temporary one can hold a private cache. Set ARO_CACHE_DIR.")
 
 
 class CacheEntry:
