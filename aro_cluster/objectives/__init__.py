@@ -23,6 +23,8 @@ class Assignment(msgspec.Struct, frozen=True):
     scores_test: bool = False
     record: float | None = None
     """The fitness that makes its weights worth keeping. None means any."""
+    gpu: bool = False
+    """Whether it was given a GPU. It must then raise UnusableGpuError rather than train on the CPU."""
 
 
 class Training(Protocol):
@@ -53,8 +55,8 @@ class Objective(Protocol):
     def shares_process(self) -> bool:
         """Whether the trials on a GPU are threads of one process."""
 
-    def check(self) -> None:
-        """Raises what would keep it from starting on this machine."""
+    def check(self, gpu: bool = False) -> None:
+        """Raises what would keep it from starting on this machine, and with `gpu` on its visible GPU."""
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> Training: ...
 

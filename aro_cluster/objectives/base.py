@@ -43,7 +43,7 @@ class RunObjective(ABC):
     @abstractmethod
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> Training: ...
 
-    def check(self) -> None:  # noqa: B027
+    def check(self, gpu: bool = False) -> None:  # noqa: B027
         pass
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:

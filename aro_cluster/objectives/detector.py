@@ -69,12 +69,25 @@ class DetectorObjective(RunObjective):
         data = starting_weights(spec)
         return StartingFile(data, ".pt", spec.model) if data else None
 
+    def check(self, gpu: bool = False) -> None:
+        if gpu:
+            from aro_detector.gpu import require_gpu
+
+            require_gpu()
+
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> _DetectorTraining:
         trainer = self._trainer(assignment)
         if checkpoint:
             trainer.restore(checkpoint, "The trial's checkpoint")
         runtime = trainer.blueprint.runtime
-        hardware = Hardware(runtime.device_name, runtime.threads, runtime.precision, runtime.compiled)
+        hardware = Hardware(
+            runtime.device_name,
+            runtime.threads,
+            runtime.precision,
+            runtime.compiled,
+            runtime.mode,
+            runtime.reasons,
+        )
         return _DetectorTraining(trainer, hardware, self.dataset)
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:
@@ -93,7 +106,8 @@ class DetectorObjective(RunObjective):
         settings = TrainSettings(**options, hyperparameters=assignment.values)
         # Each batch size is compiled anew.
         repeats = 1 if isinstance(spec.space.get("batch"), dict) else assignment.repeats
-        runtime = start_runtime(assignment.threads, settings, summary.splits["train"].images * repeats)
+        images = summary.splits["train"].images * repeats
+        runtime = start_runtime(assignment.threads, settings, images, assignment.gpu)
         key = summary.fingerprint, spec.imgsz
         with _loading:
             if key not in _warm_data:

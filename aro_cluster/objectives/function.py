@@ -94,10 +94,15 @@ class FunctionObjective(RunObjective):
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
         return declared_space(spec.space)
 
-    def check(self) -> None:
+    def check(self, gpu: bool = False) -> None:
         self._function()
+        if gpu and "torch" in sys.modules:  # A function may use the GPU through another library.
+            from aro_detector.gpu import require_gpu
+
+            require_gpu()
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> _FunctionTraining:
+        self.check(assignment.gpu)
         return _FunctionTraining(self._function(), dict(assignment.values), Trial(self, assignment, checkpoint))
 
     def _function(self) -> Callable[..., Any]:

@@ -34,6 +34,7 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
     if spec.trainer == "aro":
         settings = msgspec.to_builtins(spec.train_options()) | {"weights": run.weights_location}
         settings |= msgspec.structs.asdict(trial.hardware[-1])
+    reasons = list(settings.pop("reasons", ()))
     recommended = trial.trial in (*conclusion.fresh_runs, conclusion.trial)
     return settings | {
         "epochs": run.length(trial.trial),
@@ -45,6 +46,7 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
             "defaults_fitness": run.baseline and run.baseline.fitness,
             "run_finished": run.search.finished,
             "conclusion": msgspec.to_builtins(conclusion) if recommended else None,
+            "mode_reasons": reasons,
             "on_one_hardware": len(trial.hardware) == 1,
             "data_fingerprint": run.shards.manifest.summary.fingerprint,
         },

@@ -27,6 +27,10 @@ class Hardware(msgspec.Struct, frozen=True):
     threads: int
     precision: str
     compile: bool = False
+    mode: str | None = None
+    """How our own trainer ran its step."""
+    reasons: tuple[str, ...] = ()
+    """What the device's self-check found."""
 
 
 class Shards(msgspec.Struct, frozen=True):
@@ -109,6 +113,7 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
     """The last epoch's AP50-95, in the order of the dataset's classes."""
     host: str | None = None
     resumed: bool = False
+    out_of_memory: bool = False
 
     @property
     def fitness(self) -> float | None:
@@ -121,10 +126,6 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
     @property
     def broke(self) -> bool:
         return self.status in ("diverged", "failed", "timed_out")
-
-    @property
-    def out_of_memory(self) -> bool:
-        return (self.cause or "").startswith(MemoryError.__name__)
 
     def final(self, metric: str) -> float | None:
         return self.curve[-1].get(metric) if self.status == "complete" else None

@@ -14,7 +14,7 @@ from aro_detector.settings_file import convert, read_settings_file, with_model_o
 
 DEFAULT_BUDGET, LARGEST_BUDGET = 30, 100_000
 MOST_SLOTS = 4096
-OUR_DETECTORS_ONLY = ("without", "backbone", "weights", "precision", "compile")
+OUR_DETECTORS_ONLY = ("without", "backbone", "weights", "precision", "compile", "graphs")
 
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d{1,6}(?:\.\d{1,6})?) ?([dhms]) ?"
@@ -117,7 +117,7 @@ def _trainer(name: object) -> str:
 def _foreign_model(document: Mapping[str, Any], file: Path | None) -> Any:
     """A model file that a spec names is relative to it."""
     for name in OUR_DETECTORS_ONLY:
-        if document.get(name) not in (None, [], "auto"):
+        if document.get(name) not in (None, [], "auto", getattr(TrainOptions(), name)):
             raise AroError(f"`{name}` is for aro's own detectors. Give another trainer's weights as --model.")
     if document["trainer"] != "ultralytics":
         return document.get("model", "")

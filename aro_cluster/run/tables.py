@@ -19,6 +19,7 @@ _TRIAL_COLUMNS = {
     "move": pa.string(),
     "seed": pa.int64(),
     "device": pa.string(),
+    "mode": pa.string(),
 }
 _EPOCH_COLUMNS = {
     "trial": pa.int64(),
@@ -76,5 +77,6 @@ def _trial_row(run: Run, trial: TrialEnded) -> dict[str, object]:
         "move": started.candidate.move,
         "seed": started.seed,
         "device": trial.hardware[-1].device if trial.hardware else None,
+        "mode": trial.hardware[-1].mode if trial.hardware else None,
         **{f"hp.{name}": value for name, value in run.values(trial.trial).items()},
     }

@@ -21,13 +21,16 @@ from aro_cluster.run.checkpoints import (
 )
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import Curve, Hardware, TrialEnded, TrialStatus, seconds_of
-from aro_datasets.errors import AroError, StoreError
+from aro_datasets.errors import AroError, StoreError, UnusableGpuError
 from aro_datasets.redaction import redacted
 from aro_datasets.store import Store
 from aro_detector.pacing import CheckpointPacer, Write
 
 _MAX_CAUSE = 500
 _MAX_TRACEBACK = 10_000
+
+_announced: set[Hardware] = set()
+"""A process tells the log how it trains once, and not for each trial."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Gen
     attempt = _Attempt(assignment, store)
     try:
         yield from attempt.train(objective)
-    except StoreError:
+    except (StoreError, UnusableGpuError):
         raise  # It says nothing about the hyperparameters, so the trial must stay open.
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -56,12 +59,18 @@ def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Gen
         cause = str(error) if isinstance(error, AroError) else f"{type(error).__name__}: {error}"
         diverged = isinstance(error, FloatingPointError)
         trace = None if diverged else redacted(traceback.format_exc())[-_MAX_TRACEBACK:]
+        status: TrialStatus = "diverged" if diverged else "failed"
         ending = attempt.ending(
-            "diverged" if diverged else "failed", redacted(cause)[:_MAX_CAUSE], traceback=trace
+            status, redacted(cause)[:_MAX_CAUSE], traceback=trace, out_of_memory=_is_out_of_memory(error)
         )
     else:
         ending = attempt.ending("complete", None, test=attempt.test, by_class=attempt.by_class)
     yield ending
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Torch's and CuPy's types are known by their name, since a trial need not import either."""
+    return any(kind.__name__ in ("MemoryError", "OutOfMemoryError") for kind in type(error).__mro__)
 
 
 class _Attempt:
@@ -93,6 +102,10 @@ class _Attempt:
         training = objective.start(assignment, checkpoint.state if checkpoint else None)
         if training.hardware not in self._hardware:
             self._hardware.append(training.hardware)
+        if (hardware := training.hardware).reasons and hardware not in _announced:
+            _announced.add(hardware)
+            how = f"{hardware.device} on {socket.gethostname()} trains in the mode `{hardware.mode}`."
+            yield Notice(" ".join([how, *hardware.reasons]))
         yield from self._epochs(training)
         if not self._curve:
             raise AroError("The training ended without a score.")

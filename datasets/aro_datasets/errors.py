@@ -10,6 +10,10 @@ class AroError(Exception):
     """Names a cause and, where there is one, the remedy."""
 
 
+class UnusableGpuError(AroError):
+    """The GPU that was to train cannot. It says nothing about a trial."""
+
+
 class StoreError(AroError):
     """A folder or bucket could not be read or written."""
 

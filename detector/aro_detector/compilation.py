@@ -12,13 +12,8 @@ _BREAK_EVEN_PIXELS = 500_000 * 640**2
 """At size n: two minutes of compiling against an estimated 0.25 ms saved on each 640 px image."""
 _RELATIVE_COST = {"n": 1, "s": 2, "g": 2, "m": 3, "l": 4}
 _OLDEST_FOR_TRITON = 8, 0
-_DYNAMO = {
-    # A machine that lacks a compiler, or Python's headers, logs that and trains without.
-    "suppress_errors": True,
-    # One for each batch size.
-    "recompile_limit": 4096,
-    "accumulated_recompile_limit": 4096,
-}
+_DYNAMO = {"recompile_limit": 4096, "accumulated_recompile_limit": 4096}
+"""One for each batch size."""
 
 
 def repays(device: torch.device, size: str, pixels: float) -> bool:

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,8 +19,8 @@ from aro_datasets.decoded import DecodedSplit
 from aro_datasets.environment import gibibytes
 from aro_detector.anchors import fit_anchors
 from aro_detector.lanes import DEVICE_GATE, Lane
+from aro_detector.memory import as_memory_error, free_memory
 from aro_detector.metrics import Scorer
-from aro_detector.runtime import free_memory
 
 Indices = NDArray[np.int64]
 
@@ -150,11 +150,13 @@ class TrainingData:
 
     def _load(self, split: str, enhancement: str) -> ImageSource:
         decoded = DecodedSplit(self._dataset, split, self.imgsz, enhancement)
-        resident = decoded.nbytes <= self._memory_left
-        with DEVICE_GATE.together():
-            source = ImageSource(decoded, self._device, resident)
-        self._memory_left -= decoded.nbytes * resident
-        return source
+        if decoded.nbytes <= self._memory_left:
+            # Trials may have taken the memory since it was measured. Streamed images give the same result.
+            with suppress(MemoryError), as_memory_error(), DEVICE_GATE.together():
+                source = ImageSource(decoded, self._device, resident=True)
+                self._memory_left -= decoded.nbytes
+                return source
+        return ImageSource(decoded, self._device, resident=False)
 
     @cached_property
     def anchors(self) -> Tensor:

@@ -108,10 +108,17 @@ class Engine:
     def prepare(self, rule: str) -> None:
         """Capture the step for an update rule. This spoils the state."""
         self._optimizer.use_rule(rule)
+        runtime = self.blueprint.runtime
         if self._detector is None:
-            val = self.blueprint.data.val
-            self._detector = SplitDetector(self._averaged_model, self._hyper["nms_iou"], val, self._lane)
-        self._steps[rule] = self._lane.captured(self.step)
+            self._detector = SplitDetector(
+                self._averaged_model,
+                self._hyper["nms_iou"],
+                self.blueprint.data.val,
+                self._lane,
+                half=runtime.validates_in_fp16,
+                graphs=runtime.graphs,
+            )
+        self._steps[rule] = self._lane.captured(self.step) if runtime.graphs else self.step
 
     def load(self, state: State, values: Mapping[str, Value], images: Images) -> None:
         """Become a trial. Nothing of the last one is left."""

@@ -19,10 +19,12 @@ from aro_detector.data import ImageSource
 from aro_detector.flops import FlopCounter
 from aro_detector.inference import SplitDetector, in_original_pixels
 from aro_detector.lanes import DEVICE_GATE, Lane
+from aro_detector.memory import as_memory_error
 from aro_detector.metrics import Curves, Scorer, Scores
 from aro_detector.prediction import Predictor
 from aro_detector.runtime import device_name
 from aro_detector.weights import Weights
+from aro_detector.workshop import WORKSHOP
 
 _TIMED_FRAMES = 8
 
@@ -46,6 +48,7 @@ class Evaluation(Scores, frozen=True):
     device: str
 
 
+@as_memory_error()
 def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int | None = None) -> Evaluation:
     """At the size the weights were trained at, unless another is given."""
     classes, predictor = dataset.summary.classes, Predictor(weights, imgsz)
@@ -82,13 +85,16 @@ def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int 
 def score_split(weights: Weights, dataset: Dataset, split: str) -> dict[str, float]:
     """mAP alone. Other threads may be training on the device."""
     decoded = DecodedSplit(dataset, split, weights.imgsz, weights.enhance)
-    with DEVICE_GATE.together():
-        detections = detect_split(Predictor(weights), decoded)
-    return Scorer(decoded.annotations, len(weights.classes)).score(detections)
+
+    def detections() -> NDArray[np.float64]:
+        with DEVICE_GATE.together():
+            return detect_split(Predictor(weights), decoded)
+
+    return Scorer(decoded.annotations, len(weights.classes)).score(WORKSHOP.with_room(detections))
 
 
 def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float64]:
-    """As the validation in training does it."""
+    """As the validation in training does it, in fp32."""
     images = ImageSource(split, predictor.device, resident=False)
     detector = SplitDetector(lambda: predictor.model, predictor.weights.nms_iou, images, Lane())
     return in_original_pixels(detector(images), split.sizes, split.original_sizes)

@@ -18,7 +18,8 @@ def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSet
     that training exactly, and would only slow down a different training or another device.
     """
     document = read_settings_file(file)
-    document.pop("source", None)
+    for name in ("source", "mode"):  # Each device's self-check decides its mode.
+        document.pop(name, None)
     measured_on = document.pop("device", None)
     merged = with_model_of_weights(document | dict(flags))
     if isinstance(values := document.get("hyperparameters"), dict):
@@ -32,6 +33,8 @@ def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSet
     other_device = measured_on != device_name(best_device())
     if other_device or settings != recorded:
         settings = msgspec.structs.replace(settings, threads=flags.get("threads"), compile=flags.get("compile"))
+    if "graphs" not in flags and other_device:
+        settings = msgspec.structs.replace(settings, graphs=True)
     if "precision" not in flags and other_device and settings.precision != "fp32":
         settings = msgspec.structs.replace(settings, precision="auto")
     return settings

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from aro_datasets.errors import AroError
 from aro_detector.data import ImageSource
 from aro_detector.lanes import Lane
 from aro_detector.models.detector import Detector
@@ -37,19 +39,23 @@ def best_candidates(outputs: Tensor, sites: Tensor, confidence: float | None) ->
 
 
 @torch.no_grad()
-def detect(model: Detector, images: Tensor, nms_iou: Tensor | float, confidence: float | None = None) -> Tensor:
+def detect(
+    model: Detector, images: Tensor, nms_iou: Tensor | float, confidence: float | None = None, half: bool = False
+) -> Tensor:
     """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
 
-    `images` is (images, height, width, 3) uint8. The model runs in fp16 on a GPU and in fp32 on a CPU.
+    `images` is (images, height, width, 3) uint8. The model runs in fp32, or with `half` in fp16. An image for which
+    it gives anything that is not finite has NaN for its scores.
     With a `confidence`, the work follows the number of boxes above it. Without, shapes are fixed.
     """
     count, height, width, _ = images.shape
     sites = site_table(model.anchors, height, width)
     passes = math.ceil(count * height * width / (_GPU_PIXELS_PER_PASS if images.is_cuda else _CPU_PIXELS_PER_PASS))
-    parts = []
+    parts, totals = [], []
     for part in images.chunk(passes):
-        with torch.autocast("cuda", torch.float16, images.is_cuda, cache_enabled=False):
+        with torch.autocast("cuda" if images.is_cuda else "cpu", torch.float16, half, cache_enabled=False):
             outputs = model(part.permute(0, 3, 1, 2) / 255)
+        totals.append(outputs.sum((1, 2)))
         parts.append(best_candidates(outputs, sites, confidence))
     longest = max(scores.shape[1] for _, scores, _ in parts)
     boxes, scores, labels = (
@@ -58,6 +64,7 @@ def detect(model: Detector, images: Tensor, nms_iou: Tensor | float, confidence:
     )
     most = _DETECTIONS if confidence is None else _PREDICTED_DETECTIONS
     kept, scores = diou_nms(boxes, scores, labels, nms_iou, most, stop_early=confidence is not None)
+    scores = torch.where(torch.cat(totals).isfinite()[:, None], scores, torch.nan)
     return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
 
 
@@ -65,21 +72,38 @@ class SplitDetector:
     """Runs `detect` on a whole split, in equal blocks. It is built in its lane, alone, and called there."""
 
     def __init__(
-        self, fuse: Callable[[], Detector], nms_iou: Tensor | float, images: ImageSource, lane: Lane
+        self,
+        fuse: Callable[[], Detector],
+        nms_iou: Tensor | float,
+        images: ImageSource,
+        lane: Lane,
+        *,
+        half: bool = False,
+        graphs: bool = False,
     ) -> None:
-        self._lane = lane
+        self._lane, self._nms_iou, self._half = lane, nms_iou, half
         self._blocks = images.even_blocks()
         self._buffer = images.buffer(len(self._blocks[0]))
-        self._fuse = lane.captured(fuse)
+        self._fuse = lane.captured(fuse) if graphs else fuse
         self._model = self._fuse()
-        self._detect = lane.captured(lambda: detect(self._model, self._buffer, nms_iou))
+        work = partial(self._detect_block, half)
+        self._detect = lane.captured(work) if graphs else work
 
     def __call__(self, images: ImageSource) -> Tensor:
-        """On the host."""
+        """On the host. A split that overflows fp16 is done again in fp32."""
         self._model = self._fuse()
+        found = self._each_block(images, self._detect)
+        if self._half and not found.isfinite().all():
+            return self._each_block(images, partial(self._detect_block, False))
+        return found
+
+    def _detect_block(self, half: bool) -> Tensor:
+        return detect(self._model, self._buffer, self._nms_iou, half=half)
+
+    def _each_block(self, images: ImageSource, detect_block: Callable[[], Tensor]) -> Tensor:
         filling = images.fill(self._buffer, self._blocks, self._lane)
         blocks = zip(filling, self._blocks, strict=True)
-        return torch.cat([self._detect()[: len(block)].clone() for _, block in blocks]).cpu()
+        return torch.cat([detect_block()[: len(block)].clone() for _, block in blocks]).cpu()
 
 
 def in_original_pixels(
@@ -87,6 +111,8 @@ def in_original_pixels(
 ) -> NDArray[np.float64]:
     """A row for each detection: image index, left, top, width, height, score, label."""
     places = found.numpy()
+    if not np.isfinite(places).all():
+        raise AroError("The model's outputs are not finite. Its training diverged, or the device is faulty.")
     image, place = np.nonzero(places[..., 4] >= confidence)
     rows = places[image, place].astype(np.float64)
     original = original_sizes[image]

@@ -63,6 +63,7 @@ class Lane:
         self._thread: ThreadPoolExecutor | None = None
         self._stream = self._copy_stream = None
         self._graph_memory: Any = None
+        self._graphs: list[torch.cuda.CUDAGraph] = []
         if device and device.type == "cuda":
             self._thread = ThreadPoolExecutor(1, "aro-lane")
             # Torch deals streams out of a ring of 32 for each priority, so a lane is kept and never replaced.
@@ -90,7 +91,7 @@ class Lane:
             return work
         for _ in range(_WARM_UPS):
             work()
-        graph = torch.cuda.CUDAGraph()
+        self._graphs.append(graph := torch.cuda.CUDAGraph())
         with torch.cuda.graph(graph, self._graph_memory, self._stream, capture_error_mode="thread_local"):
             result = work()
 
@@ -101,8 +102,13 @@ class Lane:
         return replay
 
     def forget_graphs(self) -> None:
-        """Torch cannot reuse the memory pool of graphs that have all been dropped."""
-        if self._stream is not None:
+        """Destroy all of the lane's graphs now, whoever still refers to them.
+
+        A graph's end frees its stream's cuBLAS workspace, which later graphs would be using (pytorch#193402).
+        """
+        while self._graphs:
+            self._graphs.pop().reset()
+        if self._stream is not None:  # Torch cannot reuse the memory pool of graphs that have all ended.
             self._graph_memory = torch.cuda.graph_pool_handle()
 
     def copying(self) -> AbstractContextManager[object]:

@@ -17,6 +17,8 @@ _MAX_GRADIENT_NORM = 10.0
 _BETA2 = 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _SCALE_GROWTH = 2 ** (1 / 200)
+_ALIGNMENT = 4
+"""In floats. cuDNN reads a norm's tensors 16 bytes at a time, and faults on any other boundary (pytorch#195186)."""
 
 
 class _Matrices(NamedTuple):
@@ -30,6 +32,7 @@ class FlatOptimizer:
     """Moves the model's parameters and norm statistics into `state["weights"]`, and trains them there.
 
     The order is: hidden matrices by shape, other convolution weights, biases and gains, norm statistics.
+    Each tensor is padded with zeros to the alignment. A stored state has no padding.
     """
 
     def __init__(self, model: nn.Module, rule: str, runtime: Runtime, pretrained: Iterable[Tensor] = ()) -> None:
@@ -46,7 +49,8 @@ class FlatOptimizer:
         statistics = [buffer for name, buffer in model.named_buffers() if ".running_" in name]
 
         tensors = self._parameters + statistics
-        weights = torch.empty(_size(tensors), device=runtime.device)
+        weights = torch.zeros(_size(tensors), device=runtime.device)
+        self._lengths = [tensor.numel() for tensor in tensors]
         for tensor, view in zip(tensors, _views(weights, tensors), strict=True):
             tensor.data = view.copy_(tensor.detach())
         self._gradient = torch.zeros(_size(self._parameters), device=runtime.device)
@@ -54,7 +58,7 @@ class FlatOptimizer:
         self._decayed = slice(0, _size(list(decayed)))
         self._pretrained = None
         if slower := set(pretrained):
-            marks = [torch.full([each.numel()], float(each in slower)) for each in self._parameters]
+            marks = [torch.full([_padded(each.numel())], float(each in slower)) for each in self._parameters]
             self._pretrained = torch.cat(marks).to(runtime.device)
         self._hidden = _group_by_shape(hidden)
         self._variance = torch.zeros_like(self._gradient)
@@ -77,6 +81,25 @@ class FlatOptimizer:
     def load(self, state: State) -> None:
         for name, tensor in self.state.items():
             tensor.copy_(state[name])
+
+    def stored(self, state: State) -> State:
+        """A state on the host, without its padding."""
+        used = self._used()
+        return {name: tensor[used[name]] if name in used else tensor for name, tensor in state.items()}
+
+    def restored(self, stored: State) -> State:
+        """The inverse of `stored`."""
+        padded = {
+            name: torch.zeros(len(used)).masked_scatter_(used, stored[name]) for name, used in self._used().items()
+        }
+        return stored | padded
+
+    def _used(self) -> State:
+        """For each flat tensor of the state, which of its places are not padding."""
+        weights = torch.cat([torch.arange(_padded(length)) < length for length in self._lengths])
+        trained = weights[: len(self._gradient)]
+        variance = trained[len(trained) - len(self.state["variance"]) :]
+        return {"weights": weights, "average": weights, "momentum": trained, "variance": variance}
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -121,7 +144,7 @@ class FlatOptimizer:
             momentum[self._adam] / (1 - beta**count) / ((variance / (1 - _BETA2**count)).sqrt() + 1e-8)
         )
         for span, shape in self._matrices:
-            matrices = update[span].view(shape)
+            matrices = update[span].view(shape[0], -1)[:, : shape[1] * shape[2]].view(shape)
             # This factor gives the update AdamW's usual size, so that one learning rate serves both.
             matrices.copy_(orthogonalise(matrices.to(self._matmul_dtype))).mul_(0.2 * math.sqrt(max(shape[1:])))
         return update
@@ -143,13 +166,17 @@ def _matrix_shape(weight: Tensor) -> tuple[int, int]:
     return len(weight), weight[0].numel()
 
 
+def _padded(length: int) -> int:
+    return math.ceil(length / _ALIGNMENT) * _ALIGNMENT
+
+
 def _size(tensors: Sequence[Tensor]) -> int:
-    return sum(tensor.numel() for tensor in tensors)
+    return sum(_padded(tensor.numel()) for tensor in tensors)
 
 
 def _views(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Parts of `flat` with the tensors' shapes and strides, which keeps them channels-last."""
-    parts = flat.split([tensor.numel() for tensor in tensors])
+    parts = flat.split([_padded(tensor.numel()) for tensor in tensors])
     return [part.as_strided(tensor.shape, tensor.stride()) for part, tensor in zip(parts, tensors, strict=True)]
 
 
@@ -157,6 +184,6 @@ def _group_by_shape(weights: Sequence[Tensor]) -> list[_Matrices]:
     groups, start = [], 0
     for shape, members in itertools.groupby(weights, _matrix_shape):
         count = len(list(members))
-        groups.append(_Matrices(slice(start, start + count * math.prod(shape)), (count, *shape)))
+        groups.append(_Matrices(slice(start, start + count * _padded(math.prod(shape))), (count, *shape)))
         start = groups[-1].span.stop
     return groups

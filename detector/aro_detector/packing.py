@@ -8,7 +8,7 @@ from functools import partial
 
 from aro_detector.engine import Engine
 from aro_detector.lanes import Lane
-from aro_detector.runtime import free_memory
+from aro_detector.memory import free_memory
 from aro_detector.trainer import Trainer
 from aro_detector.workshop import WORKSHOP
 
@@ -32,7 +32,7 @@ def best_count(throughput: Callable[[int], float | None], most: int) -> int:
 
 def trials_at_once(trainer: Trainer, most: int) -> int:
     """Runs ever more copies of the training side by side. Their engines stay warm for the search."""
-    if most < 2:
+    if most < 2 or not trainer.blueprint.runtime.packs:
         return 1
     with ExitStack() as borrowed:
         best = best_count(_Crowd(trainer, borrowed).throughput, most)

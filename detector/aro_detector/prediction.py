@@ -12,7 +12,8 @@ from aro_datasets.enhancement import Image
 from aro_datasets.images import letterbox
 from aro_detector.heatmaps import grad_cam
 from aro_detector.inference import detect, in_original_pixels
-from aro_detector.runtime import start_runtime
+from aro_detector.memory import as_memory_error
+from aro_detector.runtime import inference_device
 from aro_detector.settings import DEFAULT_CONFIDENCE, MAX_STRIDE
 from aro_detector.weights import Weights
 
@@ -27,9 +28,10 @@ class Prepared(NamedTuple):
 
 
 class Predictor:
+    @as_memory_error()
     def __init__(self, weights: Weights, imgsz: int | None = None, confidence: float = DEFAULT_CONFIDENCE) -> None:
         self.weights, self.imgsz, self._confidence = weights, imgsz or weights.imgsz, confidence
-        self.device = start_runtime().device
+        self.device = inference_device()
         self.model = weights.for_inference(self.device)
 
     def predict(self, image: Image) -> Boxes:
@@ -39,6 +41,7 @@ class Predictor:
         """It uses no torch, so any thread may do it."""
         return Prepared(*letterbox(image, self.imgsz, MAX_STRIDE, self.weights.enhance), image.shape[1::-1])
 
+    @as_memory_error()
     @torch.inference_mode()
     def predict_prepared(self, images: Sequence[Prepared]) -> list[Boxes]:
         """Only images of one shape are batched, so that none has its neighbours' padding."""
@@ -55,6 +58,7 @@ class Predictor:
             boxes |= {index: rows[rows[:, 0] == place, 1:] for place, index in enumerate(indices)}
         return [boxes[index] for index in range(len(images))]
 
+    @as_memory_error()
     def heat(self, image: Prepared) -> NDArray[np.float32]:
         """On 0..1, at the scaled size."""
         pixels = torch.from_numpy(image.pixels).to(self.device)[None].permute(0, 3, 1, 2) / 255

@@ -1,14 +1,20 @@
-"""The device, thread count and precision that a training really uses."""
+"""The device, thread count, precision and mode that a training really uses."""
 
 import ctypes
+import logging
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import psutil
 import torch
 
+from aro_datasets.errors import UnusableGpuError
+from aro_datasets.machine import cores
 from aro_detector import compilation
+from aro_detector.gpu import has_visible_gpu, require_gpu
+from aro_detector.modes import Mode
+from aro_detector.self_check.ladder import Verdict
+from aro_detector.self_check.verdicts import checked
 from aro_detector.settings import Precision, TrainOptions
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -20,6 +26,19 @@ class Runtime:
     threads: int
     precision: Precision
     compiled: bool = False
+    graphs: bool = False
+    packs: bool = True
+    """Whether the epochs of several trainings may overlap on the device."""
+    reasons: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def mode(self) -> str:
+        return Mode(self.precision, self.graphs, self.compiled).name
+
+    @property
+    def validates_in_fp16(self) -> bool:
+        """bf16 has too few digits for box coordinates, and a CPU gains nothing."""
+        return self.device.type == "cuda" and self.precision != "fp32"
 
     def autocast(self) -> torch.autocast:
         enabled = self.precision != "fp32"
@@ -42,17 +61,66 @@ def device_name(device: torch.device) -> str:
     return f"{torch.cpu.get_capabilities().get('cpu_name', 'Unknown')} (cpu)"
 
 
-def free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-
-
-def start_runtime(threads: int | None = None, options: TrainOptions | None = None, images: float = 0) -> Runtime:
-    """Configure torch, for this whole process, to compute repeatably.
+def start_runtime(
+    threads: int | None = None, options: TrainOptions | None = None, images: float = 0, needs_gpu: bool = False
+) -> Runtime:
+    """Configure torch for training, in the fastest mode that the device's self-check passes.
 
     `images` is how many an epoch has, times the number of like trainings that this device will run.
     """
-    device, options = best_device(), options or TrainOptions()
-    threads = threads or torch.get_num_threads()
+    device, options = training_device(needs_gpu), options or TrainOptions()
+    threads = configure_torch(device, threads)
+    wished = wished_mode(device, options, images)
+    return runtime_of(device, threads, checked(device, options.architecture, wished))
+
+
+def runtime_of(device: torch.device, threads: int, verdict: Verdict) -> Runtime:
+    mode = verdict.mode
+    return Runtime(device, threads, mode.precision, mode.compiled, mode.graphs, verdict.packs, verdict.reasons)
+
+
+def training_device(needs_gpu: bool = False) -> torch.device:
+    """Raises rather than train on the CPU beside a GPU that torch cannot use."""
+    # No kernel runs yet: a GPU in exclusive mode would then refuse the self-check's process.
+    if not torch.cuda.is_available():
+        if needs_gpu:
+            require_gpu()
+        elif has_visible_gpu():
+            try:
+                require_gpu()
+            except UnusableGpuError as error:
+                raise UnusableGpuError(f"{error}\nTo train on the CPU, set CUDA_VISIBLE_DEVICES=-1.") from error
+    return best_device()
+
+
+def inference_device() -> torch.device:
+    """Configure torch for inference. The CPU gives the same boxes, so it stands in for an unusable GPU."""
+    device = torch.device("cpu")
+    if has_visible_gpu():
+        try:
+            require_gpu()
+            device = torch.device("cuda")
+        except UnusableGpuError as error:
+            logging.getLogger(__name__).warning("Using the CPU. %s", error)
+    configure_torch(device)
+    return device
+
+
+def wished_mode(device: torch.device, options: TrainOptions, images: float = 0) -> Mode:
+    """The fastest that the options allow."""
+    precision = _fastest_precision(device) if options.precision == "auto" else options.precision
+    if not options.graphs:
+        return Mode(precision)
+    compiled = options.compile
+    if compiled is None:
+        pixels = images * options.epochs * options.imgsz**2
+        compiled = compilation.repays(device, options.architecture.size, pixels)
+    return Mode(precision, device.type == "cuda", compiled)
+
+
+def configure_torch(device: torch.device, threads: int | None = None) -> int:
+    """Make this whole process compute repeatably. Returns the number of threads."""
+    threads = threads or min(torch.get_num_threads(), cores())
     torch.set_num_threads(threads)
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False  # It picks kernels by timing, so results would vary.
@@ -60,13 +128,7 @@ def start_runtime(threads: int | None = None, options: TrainOptions | None = Non
     if device.type == "cpu":
         _keep_freed_memory()
     compilation.keep_compiled_code_on_the_node()
-    precision = _fastest_precision(device) if options.precision == "auto" else options.precision
-    compiled = options.compile
-    if compiled is None:
-        compiled = compilation.repays(
-            device, options.architecture.size, images * options.epochs * options.imgsz**2
-        )
-    return Runtime(device, threads, precision, compiled)
+    return threads
 
 
 def _keep_freed_memory() -> None:

@@ -50,6 +50,9 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     compile: Annotated[
         bool | None, Meta(description="Use torch.compile. By default, on a GPU when the run is long enough.")
     ] = None
+    graphs: Annotated[
+        bool, Meta(description="Use CUDA graphs where the GPU's self-check passes. --no-graphs forces eager.")
+    ] = True
     fitness: Fitness = Fitness()
 
     def __post_init__(self) -> None:

@@ -42,8 +42,8 @@ class Trainer:
             start.refuse_other(settings.architecture)
             start.start(self._model, data.classes)
         on_host = dataclasses.replace(runtime, device=torch.device("cpu"))
-        self._state: State = FlatOptimizer(self._model, values["optimizer"], on_host).state
-        self._model_buffer = self._state["weights"]
+        self._layout = FlatOptimizer(self._model, values["optimizer"], on_host)
+        self._state: State = self._layout.state
         anchors = tuple(self._model.anchors.flatten().tolist())
         self.blueprint = Blueprint(data, runtime, settings.architecture, values["batch"], anchors)
         self.curve: list[dict[str, float]] = []
@@ -70,7 +70,8 @@ class Trainer:
         with self.engine() as (engine, lane):
 
             def begin(number: int) -> Future[Epoch]:
-                return lane.submit(partial(engine.run_epoch, self.settings, number, cancelled))
+                work = partial(engine.run_epoch, self.settings, number, cancelled)
+                return lane.submit(work, alone=not self.blueprint.runtime.packs)
 
             ahead = begin(len(self.curve))
             try:
@@ -78,12 +79,14 @@ class Trainer:
                     epoch = ahead.result()
                     if not math.isfinite(epoch.loss):
                         raise DivergedError(f"Training diverged in epoch {number}. Lower lr.")
+                    if not epoch.found.isfinite().all():
+                        raise DivergedError(f"The validation outputs of epoch {number} are not finite. Lower lr.")
                     if number < last:
                         ahead = begin(number)
                     self._state = epoch.state
                     val = self._data.val.decoded
-                    self._detections = in_original_pixels(epoch.found, val.sizes, val.original_sizes)
-                    self.curve.append({"loss": epoch.loss, **self._data.scorer.score(self._detections)})
+                    self.detections = in_original_pixels(epoch.found, val.sizes, val.original_sizes)
+                    self.curve.append({"loss": epoch.loss, **self._data.scorer.score(self.detections)})
                     yield self.curve[-1]
             finally:
                 cancelled.set()
@@ -92,12 +95,12 @@ class Trainer:
 
     def by_class(self) -> list[float | None]:
         """Of the epoch that was last yielded."""
-        return self._data.scorer.by_class(self._detections)
+        return self._data.scorer.by_class(self.detections)
 
     def weights(self) -> Weights:
         """The averaged weights."""
         with DEVICE_GATE.together():
-            self._model_buffer.copy_(self._state["average"])
+            self._layout.state["weights"].copy_(self._state["average"])
         tensors = {name: tensor.clone() for name, tensor in self._model.state_dict().items()}
         settings, values = self.settings, self.settings.hyperparameters
         return Weights(
@@ -110,10 +113,13 @@ class Trainer:
         )
 
     def checkpoint(self) -> bytes:
+        return pack("checkpoint", {"state": self.stored_state(), "curve": self.curve})
+
+    def stored_state(self) -> State:
         with DEVICE_GATE.together():
             state = {name: tensor.cpu() for name, tensor in self._state.items()}
-        return pack("checkpoint", {"state": state, "curve": self.curve})
+        return self._layout.stored(state)
 
     def restore(self, checkpoint: bytes, name: str) -> None:
         content = unpack("checkpoint", checkpoint, name)
-        self._state, self.curve = content["state"], content["curve"]
+        self._state, self.curve = self._layout.restored(content["state"]), content["curve"]

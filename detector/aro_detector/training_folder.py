@@ -103,7 +103,7 @@ class TrainingFolder:
                 AroError, msgspec.ValidationError
             ):  # Settings that are newer than the file take their defaults.
                 before |= msgspec.to_builtins(msgspec.convert(before, TrainSettings))
-            same = dict.fromkeys(["threads", "compile", "weights"])
+            same = dict.fromkeys(["threads", "compile", "graphs", "weights"])
             found = list(differences(before | same, self._description | same))
         else:
             found = [f"{name} is there, without a {_SETTINGS}" for name in results]

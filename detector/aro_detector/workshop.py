@@ -2,14 +2,15 @@
 
 import gc
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import torch
 
 from aro_detector.engine import Blueprint, Engine
-from aro_detector.lanes import DEVICE_GATE, Lane
+from aro_detector.lanes import DEVICE_GATE, Lane, Result
+from aro_detector.memory import as_memory_error
 
 
 class Bench:
@@ -24,7 +25,6 @@ class Bench:
 
     def prepare(self, blueprint: Blueprint, rule: str) -> None:
         if self.engine is None:
-            gc.collect()  # A traceback may have kept the last one, whose end frees the stream's cuBLAS memory.
             self.engine = Engine(blueprint, self.lane)
         self.engine.prepare(rule)
 
@@ -39,23 +39,32 @@ class Workshop:
         """Raises MemoryError when the device is full, after freeing all that is idle."""
         bench = self._take(blueprint)
         try:
-            if not (bench.engine and bench.engine.is_prepared(rule)):
-                bench.lane.submit(partial(bench.prepare, blueprint, rule), alone=True).result()
-            assert bench.engine is not None
-            yield bench.engine, bench.lane
-        except torch.OutOfMemoryError as error:
+            with as_memory_error():
+                if not (bench.engine and bench.engine.is_prepared(rule)):
+                    # A second rule warms up beside the first one's graph, and so needs the memory twice.
+                    prepare = partial(bench.prepare, blueprint, rule)
+                    self.with_room(lambda: bench.lane.submit(prepare, alone=True).result(), bench)
+                assert bench.engine is not None
+                yield bench.engine, bench.lane
+        except MemoryError:
             self.clear(bench)
-            raise MemoryError(
-                f"Use a smaller --batch, --imgsz or model, or lower ARO_IMAGE_MEMORY. {error}"
-            ) from None
+            raise
         finally:
             with self._lock:
                 self._idle.append(bench)
 
+    def with_room(self, work: Callable[[], Result], *also: Bench) -> Result:
+        """Run `work`. If the device is full, drop the idle engines and run it once more."""
+        with suppress(MemoryError), as_memory_error():
+            return work()
+        self.clear(*also)
+        with as_memory_error():
+            return work()
+
     def clear(self, *also: Bench) -> None:
         """Drop the idle engines."""
         with self._lock:
-            if stale := [bench for bench in (*self._idle, *also) if bench.engine]:
+            if stale := [*also, *(bench for bench in self._idle if bench.engine)]:
                 # Dropping a graph frees device memory, which must not happen during a capture.
                 with DEVICE_GATE.alone():
                     for bench in stale:
@@ -70,7 +79,7 @@ class Workshop:
                 self._idle.remove(fitting[-1])
                 return fitting[-1]
             bench = self._idle.pop() if self._idle else Bench(Lane(blueprint.runtime.device))
-        self.clear(bench)
+        self.clear(*[bench] if bench.engine else [])
         return bench
 
 

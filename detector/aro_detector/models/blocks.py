@@ -189,6 +189,11 @@ class SimAM(nn.Module):
         return x * torch.sigmoid(deviation / (4 * (variance + 1e-4)).to(deviation.dtype) + 0.5).to(x.dtype)
 
 
+def for_padded_pool(x: Tensor) -> Tensor:
+    """A channels-first copy. Older CUDA kernels get a padded average's gradient wrong otherwise (pytorch#188344)."""
+    return x.contiguous() if x.requires_grad else x
+
+
 def hashed_noise(seeds: Tensor, count: int) -> Tensor:
     """`count` uniform numbers for each uniform seed. Graphs that run side by side cannot share a generator."""
     x = (seeds[:, None] * 2**24).long() * 0x9E3779B1 + torch.arange(count, 2 * count, device=seeds.device)

@@ -4,10 +4,11 @@ import difflib
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from aro_datasets.errors import AroError, import_extra
 from aro_detector.models.backbones import Backbone
+from aro_detector.models.blocks import for_padded_pool
 from aro_detector.models.head import STRIDES
 
 _HINT = "Choose a convolutional network, such as timm/resnet18.a1_in1k."
@@ -28,6 +29,9 @@ class TimmBackbone(Backbone):
         deepest = {stride: index for index, stride in enumerate(strides)}
         self.picked = [deepest[stride] for stride in STRIDES]
         self.widths = [widths[index] for index in self.picked]
+        for module in self.body.modules():
+            if isinstance(module, nn.AvgPool2d) and module.padding not in (0, (0, 0)):
+                module.register_forward_pre_hook(lambda _, inputs: for_padded_pool(*inputs))
         for buffer, key in {"mean": "mean", "deviation": "std"}.items():
             self.register_buffer(buffer, torch.tensor(self.body.pretrained_cfg[key]).view(3, 1, 1))
 

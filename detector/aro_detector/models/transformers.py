@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from aro_detector.models.blocks import for_padded_pool
+
 _HEAD_WIDTH = 16
 _WINDOW = 9
 _DILATIONS = (1, 3, 5)
@@ -74,7 +76,7 @@ class AtrousAttention(nn.Module):
 
     def queries(self, x: Tensor) -> Tensor:
         embedded = self.query(x)
-        total = F.avg_pool2d(embedded, 3, 1, 1)
+        total = F.avg_pool2d(for_padded_pool(embedded), 3, 1, 1).contiguous(memory_format=torch.channels_last)
         for rate in _DILATIONS:
             total = total + F.silu(F.conv2d(embedded, self.shared.weight, None, 1, rate, rate, self.shared.groups))
         return total

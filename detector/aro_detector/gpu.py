@@ -1,0 +1,87 @@
+"""Whether torch can use this machine's GPU, and what to install if it cannot."""
+
+import os
+import warnings
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import pynvml
+import torch
+
+from aro_datasets.errors import UnusableGpuError
+
+_WHEELS = {"cu130": (580, (7, 5), (99, 0)), "cu126": (525, (5, 0), (9, 0))}
+"""The oldest driver, and the oldest and newest compute capability, that each of torch's wheels runs on."""
+_NO_DRIVER = (
+    "No NVIDIA driver answers. Install one, or in a container put its folder, such as /usr/local/nvidia/lib64, "
+    "on LD_LIBRARY_PATH."
+)
+
+
+class Gpu(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    memory: int
+    driver: str
+
+
+@cache
+def installed_gpus() -> list[Gpu]:
+    """The GPUs that NVIDIA's driver knows, whether or not torch can use them."""
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [_described(handle, driver) for handle in handles]
+    return []
+
+
+def _described(handle: object, driver: str) -> Gpu:
+    memory = 0
+    with suppress(pynvml.NVMLError):  # MIG slices and unified memory give no figure.
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle).total
+    return Gpu(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetCudaComputeCapability(handle), memory, driver)
+
+
+def has_visible_gpu() -> bool:
+    """Whether the user can expect a GPU to be used."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1", "NoDevFiles")
+    return torch.cuda.is_available() or (not hidden and bool(installed_gpus()))
+
+
+def require_gpu() -> None:
+    """Run one kernel on the GPU. Raises UnusableGpuError with the cause and the remedy if that fails."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Torch would give its own advice, at length.
+            torch.ones(2, device="cuda").sum().item()
+    except (AssertionError, RuntimeError) as error:  # A CPU build asserts.
+        cause = str(error).strip().partition("\n")[0][:200].rstrip(". ")
+        raise UnusableGpuError(
+            f"torch {torch.__version__} cannot use the GPU: {cause}. {_remedy(installed_gpus())}"
+        ) from error
+
+
+def _remedy(gpus: list[Gpu]) -> str:
+    if not gpus:
+        return _NO_DRIVER + ("" if torch.version.cuda else f" Then install a CUDA wheel: {_install('cu130')}")
+    found = f"It is {' and '.join(sorted({gpu.name for gpu in gpus}))}, with driver {gpus[0].driver}."
+    suiting = {
+        wheel: driver
+        for wheel, (driver, oldest, newest) in _WHEELS.items()
+        if all(oldest <= gpu.capability <= newest for gpu in gpus)
+    }
+    if not suiting:
+        return f"{found} No wheel of this torch has kernels for it."
+    runnable = [wheel for wheel, driver in suiting.items() if int(gpus[0].driver.partition(".")[0]) >= driver]
+    if not runnable:
+        wheel = min(suiting, key=suiting.__getitem__)
+        return f"{found} Install driver {suiting[wheel]} or later, and this wheel: {_install(wheel)}"
+    if f"cu{(torch.version.cuda or '').replace('.', '')}" in runnable:
+        return f"{found} This torch suits both, so check with nvidia-smi that the GPU is free and sound."
+    return f"{found} Install the wheel that suits them: {_install(runnable[0])}"
+
+
+def _install(wheel: str) -> str:
+    release = torch.__version__.partition("+")[0]
+    return f"pip install --force-reinstall torch=={release} --index-url https://download.pytorch.org/whl/{wheel}"

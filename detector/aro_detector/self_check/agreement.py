@@ -1,0 +1,36 @@
+"""Whether two probes gave the same training. This module does not import torch."""
+
+import numpy as np
+
+from aro_detector.self_check.messages import Figures
+
+TOLERANCES = {
+    "loss": 0.05,
+    "gradient": 0.5,
+    "gradient size": 0.2,
+    "update size": 0.2,
+    "statistics": 0.1,
+    "scores": 0.2,
+    "boxes": 0.2,
+}
+_EXACT_TOLERANCE = 1e-3
+
+
+def differences(found: Figures, expected: Figures) -> dict[str, float]:
+    """The distance between each pair of figures, as a share of the expected one's size."""
+    return {
+        name: float(np.linalg.norm(found[name] - right) / np.linalg.norm(right))
+        if found[name].shape == right.shape
+        else np.inf
+        for name, right in expected.items()
+    }
+
+
+def disagreement(found: Figures, expected: Figures, exactly: bool) -> str | None:
+    """The first figure that is off by more than rounding explains. `exactly` is for equal kernels."""
+    for name, difference in differences(found, expected).items():
+        if not np.isfinite(difference):
+            return f"it gave no finite {name}"
+        if difference > (_EXACT_TOLERANCE if exactly else TOLERANCES[name]):
+            return f"it got the {name} wrong by {difference:.1%}"
+    return None

@@ -1,0 +1,115 @@
+"""The program of the self-check's process: short trainings on generated images."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from aro_datasets.dataset import Dataset
+from aro_datasets.shards import open_dataset
+from aro_datasets.synthetic import generate
+from aro_detector.architecture import Architecture
+from aro_detector.data import TrainingData
+from aro_detector.memory import as_memory_error
+from aro_detector.models import build_model
+from aro_detector.runtime import Runtime, configure_torch
+from aro_detector.self_check.messages import Figures, Probe
+from aro_detector.self_check.process import serve
+from aro_detector.settings import TrainSettings
+from aro_detector.trainer import Trainer
+from aro_detector.weights import Weights
+
+_IMGSZ, _BATCH, _STEPS = 128, 8, 3
+_CHECKED = {"batch": _BATCH, "lr": 1e-5, "copy_paste": 0.5, "degrees": 10.0}
+"""At a usual learning rate, rounding would send the trainings apart within a few steps."""
+_NORM_GAIN, _NORM_BIAS = 0.5, 1.0
+_OTHER = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0, "box_gain": 1.0, "nms_iou": 0.3}
+
+
+class Prober:
+    def __init__(self, dataset: Dataset) -> None:
+        self._data = cache(lambda device: TrainingData(dataset, _IMGSZ, torch.device(device)))
+        self._start = cache(lambda architecture: _settled_weights(architecture, self._data("cpu")))
+
+    @as_memory_error()
+    def run(self, probe: Probe) -> Figures:
+        checked, other = self._trainer(probe, 0, _CHECKED), self._trainer(probe, 1, _OTHER)
+        before = checked.stored_state()
+        if probe.packed:
+            _train_together(checked, other)
+        else:
+            # As in a search, the engine has served another trial, of which a graph must keep nothing.
+            list(other.epochs())
+            list(checked.epochs())
+        after, trained = checked.stored_state(), len(before["momentum"])
+        moved = (after["weights"] - before["weights"]).double()
+        found = checked.detections
+        return {
+            "loss": np.array([checked.curve[0]["loss"]]),
+            "gradient": after["momentum"].double().numpy(),
+            "gradient size": after["momentum"].double().norm()[None].numpy(),
+            "update size": moved[:trained].norm()[None].numpy(),
+            "statistics": after["weights"][trained:].double().numpy(),
+            # Near ties change which boxes survive, so only their distributions can be compared.
+            "scores": _quantiles(found[:, 5]),
+            "boxes": _quantiles(found[:, 1:5]),
+        }
+
+    def _trainer(self, probe: Probe, seed: int, values: dict[str, object]) -> Trainer:
+        data, mode, architecture = self._data(probe.device), probe.mode, probe.architecture
+        settings = TrainSettings(
+            model=architecture.model,
+            without=architecture.without,
+            backbone=architecture.backbone,
+            epochs=1,
+            imgsz=_IMGSZ,
+            seed=seed,
+            hyperparameters=values,
+        )
+        device = data.train.device
+        runtime = Runtime(device, configure_torch(device), mode.precision, mode.compiled, mode.graphs)
+        return Trainer(data, settings, runtime, self._start(architecture))
+
+
+def _train_together(*trainers: Trainer) -> None:
+    # Captures run alone, so they come first. Idle engines are lent last in, first out.
+    with trainers[0].engine(), trainers[1].engine():
+        pass
+    with ThreadPoolExecutor(len(trainers)) as pool:
+        list(pool.map(lambda trainer: list(trainer.epochs()), trainers))
+
+
+def _settled_weights(architecture: Architecture, data: TrainingData) -> Weights:
+    """Random weights whose validation depends on the images, as a trained model's does."""
+    model = build_model(architecture, len(data.classes))
+    model.anchors.copy_(data.anchors)
+    with torch.no_grad():
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d | nn.GroupNorm):
+                module.weight.fill_(_NORM_GAIN)
+                module.bias.fill_(_NORM_BIAS)
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = 1
+        model(torch.tensor(data.val.decoded.mapped()).permute(0, 3, 1, 2) / 255)
+    return Weights(architecture, data.classes, _IMGSZ, 0.0, model.state_dict())
+
+
+def _quantiles(values: np.ndarray) -> np.ndarray:
+    return np.quantile(values, np.linspace(0, 0.99, 100), 0) if len(values) else np.empty(0)
+
+
+def main(scratch: Path) -> None:
+    configure_torch(torch.device("cpu"))  # Compiled code stays in the node's cache, and the images do not.
+    os.environ["ARO_CACHE_DIR"] = str(scratch / "cache")
+    os.environ.pop("ARO_IMAGE_MEMORY", None)
+    generate(scratch / "images", train=_STEPS * _BATCH, val=_BATCH, size=_IMGSZ)
+    serve(Prober(open_dataset(str(scratch / "images"))).run)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
