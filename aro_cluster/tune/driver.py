@@ -27,6 +27,7 @@ _TUNE_SETTINGS = {
     # The journal stands in for Tune's logs and snapshots.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "RAY_IGNORE_UNHANDLED_ERRORS": "1",  # A failed trial's, if its worker is dropped before Tune asks.
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_MAX_PENDING_TRIALS_PG": str(MOST_SLOTS),  # The searcher holds them to what the cluster has room for.
 }
@@ -71,7 +72,8 @@ def drive(
 
 
 def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    return tune.PlacementGroupFactory([config.get("resources", {"CPU": 1})])
+    bundle, nodes = config.get("resources", {"CPU": 1}), config.get("nodes", {})
+    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[nodes])
 
 
 @contextmanager
