@@ -1,43 +1,33 @@
-"""The node cache: what a machine has fetched or decoded, checked on every use and held to a size limit."""
+"""The node cache: what a machine has fetched or decoded, checked for damage and held to a size limit."""
 
 import hashlib
 import os
 import shutil
-import stat
-import tempfile
+import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+import msgspec
 import platformdirs
 from filelock import FileLock, Timeout
 
 from aro_datasets.environment import gibibytes
-from aro_datasets.errors import DamagedObjectError, StoreError
+from aro_datasets.errors import DamagedObjectError
+from aro_datasets.local_paths import absolute_paths, lock_folder, private_temporary_folder
 from aro_datasets.store import FolderStore, Store
 
 SIZE_FILE = ".bytes"
 """An entry that is a folder states its size here."""
 
 _DEFAULT_LIMIT = 50 << 30
-_TEMPORARY_NAMES = 16
-_PATH_SETTINGS = (
-    "ARO_CACHE_DIR",
-    "AWS_CA_BUNDLE",
-    "AWS_CONFIG_FILE",
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "CUDA_CACHE_PATH",
-    "HF_HOME",
-    "HF_HUB_CACHE",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-    "TORCH_HOME",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "XDG_CACHE_HOME",
-)
+_TRUSTED_SECONDS = 24 * 3600
+_COARSEST_FILE_TIME = 2
+"""FAT's, in seconds."""
+
+# A cluster's worker imports this in the folder where its node was started, and Tune then moves it to a trial's.
+os.environ.update(absolute_paths())
 
 
 def content_key(folder: str, data: bytes, suffix: str) -> str:
@@ -50,68 +40,101 @@ def matches_key(key: str, data: bytes) -> bool:
 
 def cache_folder() -> Path:
     """ARO_CACHE_DIR, or the user's cache, or a private temporary folder where that cannot be written."""
-    if chosen := _absolute_paths().get("ARO_CACHE_DIR"):
+    if chosen := absolute_paths().get("ARO_CACHE_DIR"):
         return Path(chosen)
     with suppress(OSError, RuntimeError):  # The second: a user who has no home.
         folder = platformdirs.user_cache_path("aro-cluster").expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
-    return _private_temporary_folder()
+    return private_temporary_folder()
 
 
 def absolute_path_settings() -> dict[str, str]:
     """Environment variables that give a process in another working directory the paths that this one uses."""
-    return _absolute_paths() | {"ARO_CACHE_DIR": str(cache_folder())}
+    return absolute_paths() | {"ARO_CACHE_DIR": str(cache_folder())}
 
 
-def _absolute_paths() -> dict[str, str]:
-    given = {name: value for name in _PATH_SETTINGS if (value := os.environ.get(name))}
-    return {name: os.path.abspath(os.path.expanduser(os.path.expandvars(value))) for name, value in given.items()}
+class _Check(msgspec.Struct):
+    """When an entry was last read in full, and what its files looked like."""
 
-
-# A cluster's worker imports this in the folder where its node was started, and Tune then moves it to a trial's.
-os.environ.update(_absolute_paths())
-
-
-def _private_temporary_folder() -> Path:
-    """The same for all of a user's processes. A name that someone else has taken is passed over."""
-    for attempt in range(_TEMPORARY_NAMES):
-        folder = Path(tempfile.gettempdir(), f"aro-cluster-{os.getuid()}-{attempt}")
-        with suppress(FileExistsError):
-            folder.mkdir(mode=0o700)
-        found = folder.lstat()
-        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
-            return folder
-    raise StoreError("Neither the home folder nor the temporary one can hold a private cache. Set ARO_CACHE_DIR.")
+    signature: str
+    time: float
+    booted: float
 
 
 class CacheEntry:
-    """A file's place in the cache. Whoever reads or writes it holds `lock`."""
+    """A file's place in the cache. Whoever writes it, or reads it without a lease, holds `lock`."""
 
     def __init__(self, name: str) -> None:
         self.path = _objects_folder() / name
-        self.lock = FileLock(self.path.with_name(f".{name}.lock"))
+        self._locks = lock_folder(self.path.parent)
+        self.lock = FileLock(self._locks / f".{name}.lock")
+        self._check_file = self.path.with_name(f".{name}.checked")
 
     def lease(self) -> FileLock:
         """Keeps the file from eviction until the result is dropped or the process ends. Needs `lock`."""
-        lease = FileLock(self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.lease"), thread_local=False)
+        lease = FileLock(self._locks / f".{self.path.name}.{uuid.uuid4().hex}.lease", thread_local=False)
         lease.acquire()
         self._drop_stale_leases()
         return lease
+
+    def prepare(
+        self, files: Callable[[], list[Path]], is_sound: Callable[[], bool], make: Callable[[], None]
+    ) -> FileLock:
+        """Makes the entry unless it is sound, and returns a lease on it.
+
+        `is_sound` reads it all, so it is called only if `files` have changed, after a restart, and once a day.
+        """
+        with self.lock:
+            lease = self.lease()
+        if not self._is_as_checked(files):
+            with self.lock:
+                if not self._is_as_checked(files):  # Whoever held the lock may have made it.
+                    self._check_file.unlink(missing_ok=True)
+                    if not is_sound():
+                        make()
+                    self._record_check(files())
+        self._check_file.touch()
+        return lease
+
+    def last_used(self) -> float:
+        return (self._check_file if self._check_file.exists() else self.path).stat().st_mtime
 
     def evict(self) -> bool:
         """False if it is in use."""
         with suppress(Timeout), self.lock.acquire(blocking=False):
             if not self._drop_stale_leases():
+                self._check_file.unlink(missing_ok=True)
                 shutil.rmtree(self.path) if self.path.is_dir() else self.path.unlink(missing_ok=True)
                 return True
         return False
 
+    def _is_as_checked(self, files: Callable[[], list[Path]]) -> bool:
+        try:
+            check = msgspec.json.decode(self._check_file.read_bytes(), type=_Check)
+            # A power cut can lose a file's content and keep its size and times.
+            same_boot = abs(_booted() - check.booted) < 1
+            return (
+                same_boot
+                and time.time() - check.time < _TRUSTED_SECONDS
+                and check.signature == _signature(files())
+            )
+        except (OSError, msgspec.DecodeError):
+            return False
+
+    def _record_check(self, files: list[Path]) -> None:
+        earlier = time.time() - 2 * _COARSEST_FILE_TIME
+        for file in files:
+            with suppress(OSError):  # Backdated, so that a change in the same tick of the clock shows too.
+                if file.stat().st_mtime > earlier:
+                    os.utime(file, (earlier, earlier))
+        self._check_file.write_bytes(msgspec.json.encode(_Check(_signature(files), time.time(), _booted())))
+
     def _drop_stale_leases(self) -> int:
         """Returns how many are still held."""
         held = 0
-        for file in self.path.parent.glob(f".{self.path.name}.*.lease"):
+        for file in self._locks.glob(f".{self.path.name}.*.lease"):
             try:
                 FileLock(file).acquire(blocking=False).lock.release()
                 file.unlink(missing_ok=True)
@@ -120,12 +143,24 @@ class CacheEntry:
         return held
 
 
+def _signature(files: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        found = file.stat()
+        digest.update(repr((file.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns)).encode())
+    return digest.hexdigest()
+
+
+def _booted() -> float:
+    return time.time() - time.monotonic()
+
+
 def make_room(size: int) -> None:
     """Evict what was used longest ago until `size` more bytes fit. What is in use stays, even past the limit."""
     files = []
     for path in _objects_folder().glob("[!.]*"):
         with suppress(FileNotFoundError):  # Another process is evicting too.
-            files.append((path.stat().st_mtime, _size(path), path.name))
+            files.append((CacheEntry(path.name).last_used(), _size(path), path.name))
     excess = size + sum(held for _, held, _ in files) - gibibytes("ARO_CACHE_LIMIT", _DEFAULT_LIMIT)
     for _, held, name in sorted(files):
         if excess > 0 and CacheEntry(name).evict():

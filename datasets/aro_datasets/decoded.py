@@ -50,11 +50,11 @@ class DecodedSplit:
         # The parts come from a manifest and a weights file, and must not be able to name a path.
         key = hashlib.sha256(f"{dataset.summary.fingerprint} {split} {enhancement}".encode()).hexdigest()
         entry = CacheEntry(f"{key}-{imgsz}.decoded{_LAYOUT}")
+        images = partial(in_parallel, partial(_decoded, imgsz, enhancement), samples)
+        self._lease = entry.prepare(
+            lambda: [entry.path], lambda: _is_sound(entry.path), lambda: _write(entry.path, images(), self.nbytes)
+        )
         with entry.lock:
-            self._lease = entry.lease()
-            if not _is_sound(entry.path):
-                _write(entry.path, in_parallel(partial(_decoded, imgsz, enhancement), samples), self.nbytes)
-            entry.path.touch()
             # The open file is ours even if someone clears the cache.
             self._file = entry.path.open("rb")
         self._file.seek(self.nbytes)

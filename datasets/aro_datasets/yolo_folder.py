@@ -46,19 +46,22 @@ class CachedYolo:
         key = hashlib.sha256(dataset.summary.fingerprint.encode()).hexdigest()
         entry = CacheEntry(f"{key}.yolo{_LAYOUT}")
         self.data_yaml = entry.path / "data.yaml"
-        with entry.lock:
-            self._lease = entry.lease()
-            recorded = entry.path / _CHECKSUM_FILE
-            if not (recorded.exists() and recorded.read_bytes() == _checksum(entry.path)):
-                _fill(entry.path, dataset)
-            entry.path.touch()
+        folder = entry.path
+        self._lease = entry.prepare(
+            lambda: _our_files(folder), lambda: _is_sound(folder), lambda: _fill(folder, dataset)
+        )
+
+
+def _is_sound(folder: Path) -> bool:
+    recorded = folder / _CHECKSUM_FILE
+    return recorded.exists() and recorded.read_bytes() == _checksum(folder)
 
 
 def _fill(folder: Path, dataset: Dataset) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     try:
         write_yolo(dataset, folder)
-        (folder / SIZE_FILE).write_text(str(sum(file.stat().st_size for file in _files(folder))))
+        (folder / SIZE_FILE).write_text(str(sum(file.stat().st_size for file in _our_files(folder))))
         (folder / _CHECKSUM_FILE).write_bytes(_checksum(folder))
     except OSError as error:
         shutil.rmtree(folder, ignore_errors=True)
@@ -66,14 +69,14 @@ def _fill(folder: Path, dataset: Dataset) -> None:
     make_room(0)
 
 
-def _files(folder: Path) -> list[Path]:
+def _our_files(folder: Path) -> list[Path]:
     """Not those that a trainer leaves beside them."""
-    return [*sorted(folder.glob("*/*/[0-9]*.*")), *folder.glob("data.yaml")]
+    numbered = (file for file in folder.glob("*/*/[0-9]*.*") if file.suffix != ".npy")
+    return [*sorted(numbered), *folder.glob("data.yaml")]
 
 
 def _checksum(folder: Path) -> bytes:
-    files = [file for file in _files(folder) if file.suffix != ".npy"]
-    sums = in_parallel(lambda file: (file.name, zlib.crc32(file.read_bytes())), files)
+    sums = in_parallel(lambda file: (file.name, zlib.crc32(file.read_bytes())), _our_files(folder))
     return hashlib.sha256(repr(list(sums)).encode()).digest()
 
 

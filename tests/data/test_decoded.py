@@ -1,11 +1,13 @@
 import gc
 import os
 import shutil
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from aro_datasets import decoded
+from aro_datasets import cache, decoded, yolo_folder
 from aro_datasets.cache import cache_folder
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.errors import StoreError
@@ -42,13 +44,35 @@ def test_a_damaged_or_unfinished_file_is_made_again(dataset, damage):
     assert cached()[64].read_bytes() == sound
 
 
+@pytest.mark.parametrize(
+    ("module", "use"),
+    [(decoded, lambda dataset: DecodedSplit(dataset, "val", 64)), (yolo_folder, yolo_folder.CachedYolo)],
+)
+def test_an_unchanged_entry_is_read_again_only_after_a_day_or_a_restart(dataset, monkeypatch, module, use):
+    use(dataset)
+    readings, is_sound, wall, uptime = [], module._is_sound, time.time, time.monotonic
+    monkeypatch.setattr(module, "_is_sound", lambda path: readings.append(path) or is_sound(path))
+
+    def readings_after(seconds, seconds_up):
+        clock = SimpleNamespace(time=lambda: wall() + seconds, monotonic=lambda: uptime() + seconds_up)
+        monkeypatch.setattr(cache, "time", clock)
+        readings.clear()
+        use(dataset)
+        use(dataset)
+        return len(readings)
+
+    assert readings_after(3600, 3600) == 0
+    assert readings_after(25 * 3600, 25 * 3600) == 1
+    assert readings_after(25 * 3600 + 60, 0) == 1
+
+
 def test_the_cache_evicts_the_oldest_file_that_is_not_in_use(dataset, monkeypatch):
     in_use = DecodedSplit(dataset, "val", 64)
     for imgsz in (96, 128):
         DecodedSplit(dataset, "val", imgsz)
     gc.collect()
     for imgsz, path in cached().items():
-        os.utime(path, (imgsz, imgsz))
+        os.utime(path.with_name(f".{path.name}.checked"), (imgsz, imgsz))
     monkeypatch.setenv("ARO_CACHE_LIMIT", f"{1_200_000 / 2**30:.9f}")
     DecodedSplit(dataset, "val", 160)
     assert set(cached()) == {in_use.shape[1], 128, 160}
