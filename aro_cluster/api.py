@@ -14,6 +14,7 @@ from aro_cluster.objectives.function import Trial
 from aro_cluster.objectives.user_code import name_of
 from aro_cluster.run import export, stopping
 from aro_cluster.run.creation import create_or_reopen, refuse_unworkable
+from aro_cluster.run.journal import refuse_unsafe_store
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.spec import RunSpec, load_spec
 from aro_cluster.run.state import Run
@@ -82,6 +83,7 @@ def search(
     began, loaded = time.time(), _spec(spec, settings)
     store, jobs = open_store(os.fspath(out)), _jobs_at(address, detach)
     dataset = _dataset(data, loaded)
+    refuse_unsafe_store(store)  # Before a long upload.
     with progress_bar("Sharding", dataset.summary.image_count) as advance:
         run, shards, code = create_or_reopen(loaded, dataset, store, advance)
     ownership = Ownership(

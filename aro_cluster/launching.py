@@ -11,7 +11,7 @@ from aro_cluster.objectives.kinds import objective_of
 from aro_cluster.run.creation import refuse_missing_extra
 from aro_cluster.run.heartbeat import live_heartbeat
 from aro_cluster.run.log import LogReader
-from aro_cluster.run.ownership import Ownership
+from aro_cluster.run.ownership import Ownership, StopRequested
 from aro_cluster.run.state import DATA_FOLDER, Run
 from aro_cluster.run.submissions import Submission, read_submission, submission_key
 from aro_datasets.errors import AroError, StoreError
@@ -19,10 +19,6 @@ from aro_datasets.errors import AroError, StoreError
 if TYPE_CHECKING:
     from aro_cluster.tune.jobs import Jobs
     from aro_cluster.tune.preflight import Needs
-
-
-_ERROR = "Z  Error: "
-"""Where a log line's time ends and an error begins."""
 
 
 def run_here(ownership: Ownership, address: str | None, needs: "Needs | None" = None) -> None:
@@ -72,17 +68,9 @@ def submit(ownership: Ownership, jobs: "Jobs", detach: bool) -> None:
         heartbeat = live_heartbeat(store, elsewhere)
         return bool(heartbeat and heartbeat.checked)
 
-    lines: list[str] = []
-
-    def show(line: str) -> None:
-        """The driver's error is kept back, to be raised as ours."""
-        if lines or _ERROR in line:
-            lines.append(line)
-        else:
-            note(line)
-
+    log = LogReader(store, driver.id)
     try:
-        last = LogReader(store, driver.id).follow(show, lambda: jobs.has_ended(job) or (detach and is_checked()))
+        log.follow(note, lambda: jobs.has_ended(job) or (detach and is_checked()))
         ended = jobs.has_ended(job)
     except KeyboardInterrupt:
         note(goes_on)
@@ -94,9 +82,9 @@ def submit(ownership: Ownership, jobs: "Jobs", detach: bool) -> None:
         return
     store.delete(submission_key(driver.id))
     if not (run := Run.open(store.location)).over:
-        if "Go on with: " in last and not lines:  # It was stopped.
-            raise KeyboardInterrupt
-        cause = "\n".join(lines).partition(_ERROR)[2] or jobs.failure(job)
+        if log.ending and log.ending.how != "failed":
+            raise StopRequested if log.ending.how == "stopped" else KeyboardInterrupt
+        cause = log.ending.cause if log.ending else jobs.failure(job)
         raise AroError(f"{cause}\nGo on with: {run.resume_command(jobs.url)}")
 
 

@@ -39,13 +39,11 @@ def logs(location: str, follow: bool) -> None:
     Example:
       aro logs --follow s3://bucket/runs/first
     """
-    from aro_cluster.run.heartbeat import any_heartbeat
-    from aro_cluster.run.log import LogReader
+    from aro_cluster.run.log import Activity, LogReader
     from aro_cluster.run.state import Run
-    from aro_cluster.run.submissions import waiting_submissions
 
     store = Run.open(location).store
-    LogReader(store).follow(result, lambda: not follow or not (waiting_submissions(store) or any_heartbeat(store)))
+    LogReader(store).follow(result, Activity(store).has_ended if follow else lambda: True)
 
 
 @click.command()

@@ -1,5 +1,7 @@
 """aro search, aro submit, aro resume"""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,8 @@ from aro_cluster.run.spec import RunSpec
 if TYPE_CHECKING:
     from aro_cluster.api import Results
 
+_RAY_JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+"""Ray sets it for a job's entrypoint."""
 _detach_option = click.option("--detach", is_flag=True, help="Return once the cluster has passed its checks.")
 
 
@@ -43,7 +47,7 @@ def search(spec_file: Path | None, out: str | None, address: str | None, dry_run
     from aro_datasets.text import to_yaml
 
     if not dry_run:
-        _show(api.search(spec_file, out=_required(out), address=address, **flags))
+        _run(lambda: api.search(spec_file, out=_required(out), address=address, **flags))
         return
     estimate = api.estimate(spec_file, **flags)
     click.echo(to_yaml(estimate.spec, compact=True), nl=False)
@@ -69,8 +73,8 @@ def submit(spec_file: Path | None, out: str | None, address: str, **flags: Any) 
     """
     from aro_cluster import api
 
-    _show(
-        api.search(
+    _run(
+        lambda: api.search(
             spec_file, out=_required(out), address=address if "://" in address else f"http://{address}", **flags
         )
     )
@@ -93,7 +97,7 @@ def resume(location: str, **options: Any) -> None:
     """
     from aro_cluster import api
 
-    _show(api.resume(location, **options))
+    _run(lambda: api.resume(location, **options))
 
 
 def _required(out: str | None) -> str:
@@ -102,7 +106,15 @@ def _required(out: str | None) -> str:
     return out
 
 
-def _show(results: "Results") -> None:
+def _run(to_its_end: Callable[[], "Results"]) -> None:
     from aro_cluster.display.status import status_lines
+    from aro_cluster.run.ownership import StopRequested
 
+    try:
+        results = to_its_end()
+    except StopRequested:
+        # KubeRay would start a job again after any status but 0. In a shell, `aro search && ...` must not go on.
+        if _RAY_JOB_VARIABLE in os.environ:
+            return
+        raise
     result("\n".join(status_lines(results.status())))

@@ -1,7 +1,6 @@
 """Whether a run's driver is alive, and what it is doing. Heartbeats advise; only the journal excludes."""
 
 import socket
-import time
 
 import msgspec
 import psutil
@@ -25,6 +24,7 @@ class TrialProgress(msgspec.Struct, frozen=True):
 
 class Heartbeat(msgspec.Struct, frozen=True):
     time: float
+    """By the driver's clock, which says nothing of its age on another machine."""
     slots: int
     running: list[TrialProgress]
     checked: bool = False
@@ -43,21 +43,21 @@ def stop_key(driver: DriverStarted) -> str:
 def live_heartbeat(store: Store, driver: DriverStarted | None) -> Heartbeat | None:
     if driver is None or _provably_dead(driver):
         return None
-    return _fresh(store, heartbeat_key(driver))
+    return fresh_heartbeat(store, heartbeat_key(driver))
 
 
-def any_heartbeat(store: Store) -> bool:
+def fresh_heartbeat_key(store: Store) -> str | None:
     """Of any driver, without reading the journal."""
-    return any(_fresh(store, f"{FOLDER}/{name}") for name in store.names(FOLDER))
+    keys = (f"{FOLDER}/{name}" for name in store.names(FOLDER))
+    return next((key for key in keys if fresh_heartbeat(store, key)), None)
 
 
-def _fresh(store: Store, key: str) -> Heartbeat | None:
-    data = store.read_optional(key)
+def fresh_heartbeat(store: Store, key: str) -> Heartbeat | None:
+    data = store.read_recent(key, FRESH_SECONDS)
     try:
-        heartbeat = msgspec.json.decode(data or b"", type=Heartbeat)
+        return msgspec.json.decode(data or b"", type=Heartbeat)
     except msgspec.DecodeError:
         return None  # A live driver soon writes another.
-    return heartbeat if time.time() - heartbeat.time < FRESH_SECONDS else None
 
 
 def _provably_dead(driver: DriverStarted) -> bool:

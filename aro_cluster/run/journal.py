@@ -17,6 +17,11 @@ class TakenOverError(AroError):
     """Another driver wrote the next record first."""
 
 
+def refuse_unsafe_store(store: Store) -> None:
+    """Raises if the store would let two drivers write the same record."""
+    store.check_create(FOLDER)
+
+
 class _Envelope(msgspec.Struct):
     version: int
     sha256: str

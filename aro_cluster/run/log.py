@@ -1,21 +1,46 @@
-"""What each driver had to say, kept with the run."""
+"""What each driver had to say, and how it ended, kept with the run."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
 
 from aro_cluster.display.output import duration, scores
+from aro_cluster.run.heartbeat import fresh_heartbeat, fresh_heartbeat_key
 from aro_cluster.run.records import DriverStarted, TrialEnded
+from aro_cluster.run.submissions import waiting_submissions
 from aro_cluster.search.history import Candidate
 from aro_datasets.redaction import redacted
 from aro_datasets.store import Store
 
 _FOLDER = "logs"
-_FOLLOW_SECONDS = 0.5
+_FOLLOW_SECONDS = 1.0
+_LISTING_SECONDS = 5
 
 
-def log_key(driver: DriverStarted) -> str:
-    return f"{_FOLDER}/{datetime.fromtimestamp(driver.time, UTC):%Y%m%dT%H%M%S.%f}-{driver.id}.txt"
+class Ending(msgspec.Struct, frozen=True):
+    """Why a driver left a run unfinished."""
+
+    how: Literal["stopped", "interrupted", "failed"]
+    cause: str
+    log_bytes: int
+    """The size of its log before its last words."""
+
+
+def ending_key(driver_id: str) -> str:
+    return f"{_FOLDER}/{driver_id}.json"
+
+
+def new_log_key(store: Store, driver: DriverStarted) -> str:
+    """Sorts after the run's other logs, whatever the drivers' clocks say."""
+    return f"{_FOLDER}/driver-{len(_log_names(store)):06d}-{driver.id}.txt"
+
+
+def _log_names(store: Store, driver_id: str = "") -> list[str]:
+    return [name for name in store.names(_FOLDER) if name.endswith(f"{driver_id}.txt")]
 
 
 class Log:
@@ -31,28 +56,56 @@ class Log:
 
 
 class LogReader:
-    """`only` is a driver's id."""
+    """Fetches each part of the logs once. With `only`, a driver's id, it leaves that one's error to `ending`."""
 
     def __init__(self, store: Store, only: str = "") -> None:
-        self._store, self._ending = store, f"{only}.txt"
-        self._last, self._lines_read = "", 0
+        self._store, self._only = store, only
+        self._bytes_read: dict[str, int] = {}
+        self._listed = -math.inf
+        self.ending: Ending | None = None
 
-    def follow(self, show: Callable[[str], None], is_over: Callable[[], bool]) -> str:
-        """Returns the last line."""
-        line, over = "", False
+    def follow(self, show: Callable[[str], None], is_over: Callable[[], bool]) -> None:
+        over = False
         while not over:
             over = is_over()
-            for line in self._new_lines():
-                show(line)
+            for name in self._growing(over):
+                for line in self._new_bytes(name).decode(errors="replace").splitlines():
+                    show(line)
             time.sleep(0 if over else _FOLLOW_SECONDS)
-        return line
 
-    def _new_lines(self) -> Iterator[str]:
-        for name in self._store.names(_FOLDER):
-            if name >= self._last and name.endswith(self._ending):
-                lines = self._store.read(f"{_FOLDER}/{name}").decode(errors="replace").splitlines()
-                yield from lines[self._lines_read if name == self._last else 0 :]
-                self._last, self._lines_read = name, len(lines)
+    def _growing(self, over: bool) -> list[str]:
+        """The latest log, and any that have appeared since."""
+        names = list(self._bytes_read)[-1:]
+        if over or not names or time.monotonic() - self._listed >= _LISTING_SECONDS:
+            self._listed = time.monotonic()
+            names += [name for name in _log_names(self._store, self._only) if name not in self._bytes_read]
+        return names
+
+    def _new_bytes(self, name: str) -> bytes:
+        start = self._bytes_read.get(name, 0)
+        data = self._store.read_from(f"{_FOLDER}/{name}", start)
+        self._bytes_read[name] = start + len(data)
+        if data and self._only and (ending := self._store.read_optional(ending_key(self._only))):
+            self.ending = msgspec.json.decode(ending, type=Ending)
+            if self.ending.how == "failed":
+                return data[: max(self.ending.log_bytes - start, 0)]
+        return data
+
+
+class Activity:
+    """Whether any driver is at work or on its way. While one lives, asking takes one request."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._heartbeat_key: str | None = None
+
+    def has_ended(self) -> bool:
+        if self._heartbeat_key and fresh_heartbeat(self._store, self._heartbeat_key):
+            return False
+        # In this order, because a job writes its heartbeat and then deletes its submission.
+        waiting = waiting_submissions(self._store)
+        self._heartbeat_key = fresh_heartbeat_key(self._store)
+        return not (waiting or self._heartbeat_key)
 
 
 def ending_line(trial: TrialEnded, candidate: Candidate) -> str:

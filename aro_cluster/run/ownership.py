@@ -6,6 +6,7 @@ import uuid
 from contextlib import nullcontext, suppress
 from typing import Self
 
+import msgspec
 import psutil
 
 from aro_cluster.run.heartbeat import (
@@ -16,19 +17,24 @@ from aro_cluster.run.heartbeat import (
     live_heartbeat,
     stop_key,
 )
-from aro_cluster.run.journal import TakenOverError
-from aro_cluster.run.log import Log
+from aro_cluster.run.journal import TakenOverError, refuse_unsafe_store
+from aro_cluster.run.log import Ending, Log, ending_key
 from aro_cluster.run.publisher import Publisher
 from aro_cluster.run.records import DriverStarted, Shards
 from aro_cluster.run.state import Run
 from aro_cluster.run.submissions import Submission, submission_key
 from aro_datasets.errors import AroError, StoreError
+from aro_datasets.redaction import redacted
 
 _LEAVING_SECONDS = 2
 
 
 class StopRequested(KeyboardInterrupt):
     """By `aro stop`."""
+
+
+def _cause(error: BaseException) -> str:
+    return str(error) if isinstance(error, AroError) else repr(error)
 
 
 def refuse_second_driver(run: Run) -> None:
@@ -96,6 +102,7 @@ class Ownership:
         )
 
     def __enter__(self) -> Self:
+        refuse_unsafe_store(self.run.store)
         # The heartbeat comes first, so that whoever sees the claim sees that its owner lives.
         self.publisher.write_heartbeat()
         previous = self.run.driver
@@ -115,13 +122,14 @@ class Ownership:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error:
             self.run.store.stop_waiting()
-            self.log.add(self.last_words(error))
         # After an error, a store that is down must neither hold up the exit nor hide the cause.
         if self.publisher.leave(_LEAVING_SECONDS if error else None) or self.publisher.store_answers:
             with suppress(StoreError) if error else nullcontext():
+                if error:
+                    self._write_ending(error)
+                self.publisher.write_log()
                 if not isinstance(error, TakenOverError):
                     self.publisher.write_results()
-                self.publisher.write_log()
             with suppress(StoreError):
                 self._erase(self.driver)
 
@@ -129,7 +137,7 @@ class Ownership:
         if isinstance(error, KeyboardInterrupt):
             how = "Stopped" if isinstance(error, StopRequested) else "Interrupted"
             return f"{how}. Go on with: {self.run.resume_command()}"
-        return f"Error: {error}" if isinstance(error, AroError) else f"Error: {error!r}"
+        return f"Error: {_cause(error)}"
 
     def heartbeat(self) -> Heartbeat:
         return Heartbeat(time.time(), self.slots, list(self.running.values()), self.checked)
@@ -142,6 +150,16 @@ class Ownership:
             raise StopRequested
         if self.publisher.outage:
             raise self.publisher.outage
+
+    def _write_ending(self, error: BaseException) -> None:
+        """Before the log has the last words, so that whoever reads those can know what they are."""
+        size = len(self.log.to_bytes())
+        if isinstance(error, KeyboardInterrupt):
+            ending = Ending("stopped" if isinstance(error, StopRequested) else "interrupted", "", size)
+        else:
+            ending = Ending("failed", redacted(_cause(error)).encode(errors="replace").decode(), size)
+        self.run.store.write(ending_key(self.driver.id), msgspec.json.encode(ending))
+        self.log.add(self.last_words(error))
 
     def _erase(self, driver: DriverStarted) -> None:
         self.run.store.delete(heartbeat_key(driver))

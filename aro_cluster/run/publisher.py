@@ -11,7 +11,7 @@ import msgspec
 from aro_cluster.run.checkpoints import prune
 from aro_cluster.run.conclusion import weights_to_keep
 from aro_cluster.run.heartbeat import INTERVAL_SECONDS, Heartbeat, heartbeat_key, stop_key
-from aro_cluster.run.log import Log, log_key
+from aro_cluster.run.log import Log, new_log_key
 from aro_cluster.run.records import DriverStarted
 from aro_cluster.run.state import Run
 from aro_cluster.run.tables import Tables
@@ -27,7 +27,7 @@ class Publisher:
     def __init__(self, run: Run, driver: DriverStarted, log: Log, heartbeat: Callable[[], Heartbeat]) -> None:
         self._run, self._driver, self._log, self._heartbeat = run, driver, log, heartbeat
         self._tables: Tables | None = None
-        self._tabled, self._logged = -1, 0
+        self._tabled, self._logged, self._log_key = -1, 0, ""
         self._beaten = self._asked = -math.inf
         self._leaving, self._writing_results = threading.Event(), threading.Lock()
         self._threads = [
@@ -57,7 +57,8 @@ class Publisher:
 
     def write_log(self) -> None:
         if (lines := len(self._log.lines)) != self._logged:
-            self._run.store.write(log_key(self._driver), self._log.to_bytes())
+            self._log_key = self._log_key or new_log_key(self._run.store, self._driver)
+            self._run.store.write(self._log_key, self._log.to_bytes())
             self._logged = lines
 
     def write_results(self) -> None:

@@ -2,7 +2,7 @@
 
 import time
 
-from aro_cluster.run.heartbeat import live_heartbeat, stop_key
+from aro_cluster.run.heartbeat import heartbeat_key, live_heartbeat, stop_key
 from aro_cluster.run.state import Run
 from aro_cluster.run.submissions import submission_key, waiting_submissions
 from aro_datasets.errors import AroError
@@ -16,6 +16,8 @@ def stop(run: Run) -> bool:
     drivers = [each.driver for each in submissions]
     if run.driver and live_heartbeat(store, run.driver):
         drivers.append(run.driver)
+    elif run.driver and store.read_optional(heartbeat_key(run.driver)):
+        store.write(stop_key(run.driver), b"")  # It may only be cut off or asleep, and must not go on after that.
     for driver in drivers:
         store.write(stop_key(driver), b"")  # A job may have read its submission already.
         store.delete(submission_key(driver.id))

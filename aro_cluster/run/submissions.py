@@ -1,7 +1,5 @@
 """A job that has been sent to a cluster, and has not yet taken the run over. Deleting its record withdraws it."""
 
-import time
-
 import msgspec
 
 from aro_cluster.run.records import DriverStarted
@@ -28,5 +26,5 @@ def read_submission(store: Store, driver_id: str) -> Submission | None:
 
 
 def waiting_submissions(store: Store) -> list[Submission]:
-    found = (read_submission(store, name.removesuffix(".json")) for name in store.names(_FOLDER))
-    return [each for each in found if each and time.time() - each.driver.time < _LAPSES_AFTER_SECONDS]
+    found = (store.read_recent(f"{_FOLDER}/{name}", _LAPSES_AFTER_SECONDS) for name in store.names(_FOLDER))
+    return [msgspec.json.decode(data, type=Submission) for data in found if data]

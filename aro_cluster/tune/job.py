@@ -28,16 +28,20 @@ def main(driver_id: str, needs_json: str) -> None:
     except (ImportError, AroError) as error:
         if isinstance(error, ImportError | StoreError):  # The other nodes may lack more.
             reports = ray.get([preflight.inspect(node, needs) for node in ray.nodes() if node["Alive"]])
-            preflight.refuse_problems(reports, may_grow=False)
+            if any(report.problems for report in reports):
+                raise preflight.refusal(reports) from error
         raise AroError(str(error)) from error
     from aro_cluster.launching import run_here
+    from aro_cluster.run.ownership import StopRequested
 
-    run_here(ownership, "auto", needs)
+    with suppress(StopRequested):
+        run_here(ownership, "auto", needs)
 
 
 if __name__ == "__main__":
     try:
-        with suppress(KeyboardInterrupt):
-            main(*sys.argv[1:])
+        main(*sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
     except AroError as mistake:
         sys.exit(f"Error: {mistake}")

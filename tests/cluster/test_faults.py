@@ -1,11 +1,14 @@
 """Faults at seeded moments. benchmarks/faults runs them at full length, and prints what they measure."""
 
+import json
 import os
 import random
+import shlex
 import signal
 import subprocess
 import time
 from contextlib import suppress
+from urllib.request import Request, urlopen
 
 import psutil
 import pytest
@@ -14,7 +17,7 @@ from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.heartbeat import live_heartbeat
 from aro_cluster.run.state import Run
 from clusters import kill, marked
-from support import invoke, read_table, wait_for
+from support import ARO, invoke, read_table, wait_for
 
 _HEAD_KILL_EVERY = 10
 
@@ -104,6 +107,29 @@ def test_an_interruption_ends_every_process_and_says_how_to_go_on(cheap, how):
     wait_for(lambda: not marked(cheap.mark), 20)
     print(f"{how}: every process gone after {time.monotonic() - began:.1f} s")
     assert (process.returncode, cheap.store.names("heartbeats")) == (130, [])
+
+
+def test_a_ray_job_succeeds_if_it_was_asked_to_stop_and_fails_on_sigterm(cheap, new_cluster):
+    """KubeRay submits its entrypoint like this, and tries again whenever the job has failed."""
+    cluster = new_cluster()
+    cluster.add_node()
+    cheap.hold.touch()
+    command = shlex.join([*ARO, "search", *cheap.arguments(), "--address", "auto"])
+    headers = {"Authorization": f"Bearer {cluster.token['RAY_AUTH_TOKEN']}"}
+
+    def ask(path, body=None):
+        request = Request(f"{cluster.url}/api/jobs/{path}", body and json.dumps(body).encode(), headers)
+        return json.load(urlopen(request))
+
+    def outcome(name, end):
+        ask("", {"entrypoint": f"cd {shlex.quote(str(cheap.folder))} && exec {command}", "submission_id": name})
+        wait_for(lambda: (run := Run.find(cheap.store)) and live_heartbeat(run.store, run.driver) and run.started)
+        end()
+        wait_for(lambda: ask(name)["status"] != "RUNNING")
+        return ask(name)["status"], ask(name)["driver_exit_code"]
+
+    assert outcome("first", lambda: os.kill(cheap.run.driver.pid, signal.SIGTERM)) == ("FAILED", 130)
+    assert outcome("second", lambda: invoke("stop", cheap.location)) == ("SUCCEEDED", 0)
 
 
 def test_s3_goes_down_answers_503_and_loses_replies(cheap, faulty_s3, long):

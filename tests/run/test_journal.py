@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -5,6 +6,7 @@ import time
 import msgspec
 import pytest
 
+from aro_cluster import api
 from aro_cluster.run import heartbeat
 from aro_cluster.run.journal import TakenOverError
 from aro_cluster.run.ownership import Ownership
@@ -12,6 +14,7 @@ from aro_cluster.run.records import TrialStarted
 from aro_cluster.run.state import Run
 from aro_datasets.errors import AroError
 from aro_datasets.shards import open_dataset
+from aro_datasets.store import open_store
 from aro_datasets.synthetic import generate
 from support import new_run
 
@@ -35,7 +38,7 @@ def test_a_second_driver_is_refused_and_a_forced_one_fences_the_first(dataset, s
 
 @pytest.mark.parametrize(
     ("host", "age", "alive"),
-    [(None, 0, False), ("elsewhere", 0, True), ("elsewhere", heartbeat.FRESH_SECONDS, False)],
+    [(None, 0, False), ("elsewhere", 0, True), ("elsewhere", heartbeat.FRESH_SECONDS + 1, False)],
 )
 def test_an_owner_lives_until_proven_dead_or_silent(dataset, tmp_path, host, age, alive):
     process = subprocess.Popen([sys.executable, "-c", ""])
@@ -43,9 +46,23 @@ def test_an_owner_lives_until_proven_dead_or_silent(dataset, tmp_path, host, age
     run = new_run(dataset, tmp_path)
     driver = Ownership(run).driver
     driver = msgspec.structs.replace(driver, pid=process.pid, host=host or driver.host)
-    beat = heartbeat.Heartbeat(time.time() - age, 1, [])
+    beat = heartbeat.Heartbeat(time.time(), 1, [])
     run.store.write(heartbeat.heartbeat_key(driver), msgspec.json.encode(beat))
+    os.utime(run.store.locate(heartbeat.heartbeat_key(driver)), (time.time() - age,) * 2)
     assert bool(heartbeat.live_heartbeat(run.store, driver)) == alive
+
+
+@pytest.mark.parametrize("fault", ["ignores conditions", "refuses conditions"])
+def test_a_server_that_cannot_fence_a_driver_is_refused(dataset, scenes, s3_prefix, faulty_s3, monkeypatch, fault):
+    store = new_run(dataset, f"{s3_prefix}/old").store
+    before, faulty_s3.fault = (store.names(), store.names("journal")), fault
+    monkeypatch.setenv("AWS_ENDPOINT_URL", faulty_s3.url)
+    with pytest.raises(AroError, match="honours If-None-Match"), Ownership(Run.open(store.location)):
+        pass
+    with pytest.raises(AroError, match="honours If-None-Match"):
+        api.search(out=f"{s3_prefix}/new", data=scenes)
+    assert (store.names(), store.names("journal")) == before
+    assert open_store(s3_prefix).names() == ["old"]
 
 
 def test_a_lost_reply_is_not_taken_for_another_driver(dataset, store, monkeypatch):
