@@ -1,10 +1,44 @@
+import json
 import os
 import subprocess
 import sys
+import sysconfig
+import venv
 import zipfile
 from pathlib import Path
 
+import pytest
+from packaging.requirements import Requirement
+
+from aro_cluster import versions
 from support import aro, read_table
+
+
+def requirements(folder, *installed):
+    """Ours by name, as the build gives them in an environment that has those distributions."""
+    venv.create(folder, symlinks=True)
+    for name in installed:
+        (record := next(folder.glob("lib/*/site-packages")) / f"{name.replace('-', '_')}-1.dist-info").mkdir()
+        (record / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    command = [folder / "bin/python", "-m", "hatchling", "metadata"]
+    environment = os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")}
+    found = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2], env=environment))
+    declared = map(Requirement, found["dependencies"] + found["optional-dependencies"]["ultralytics"])
+    return {each.name: each.specifier for each in declared}
+
+
+@pytest.mark.parametrize(
+    ("installed", "expected"),
+    [
+        ([], ["opencv-python-headless", "ultralytics-opencv-headless"]),
+        (["opencv-python", "ultralytics"], ["opencv-python", "ultralytics"]),
+        (["opencv-contrib-python"], ["opencv-contrib-python", "ultralytics-opencv-headless"]),
+    ],
+)
+def test_it_requires_the_users_own_builds_in_the_tested_versions(tmp_path, installed, expected):
+    required = requirements(tmp_path, *installed)
+    assert [name for name in required if name.startswith(("opencv", "ultralytics"))] == expected
+    assert (required["ray"], required[expected[1]]) == (versions.RAY, versions.ULTRALYTICS)
 
 
 def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path):
