@@ -15,7 +15,7 @@ from PIL import Image
 
 from aro_datasets.enhancement import enhance
 from aro_datasets.errors import AroError
-from aro_datasets.machine import cores
+from aro_datasets.machine import cores, limit_thread_pools
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 MAX_PIXELS, MAX_IMAGE_BYTES = 170_000_000, 1 << 30
@@ -23,6 +23,7 @@ GREY = 114
 """Fills whatever no image covers."""
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have a limit of our own.
+limit_thread_pools()
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -38,6 +38,20 @@ def available_memory() -> int:
     return max(0, int(min([psutil.virtual_memory().available, *left])))
 
 
+def limit_thread_pools() -> None:
+    """Holds OpenCV's, Arrow's and BLAS's threads to `cores`. None of them sees every kind of limit."""
+    if (allowed := cores()) == os.cpu_count():
+        return
+    import cv2
+    import pyarrow
+    from threadpoolctl import ThreadpoolController
+
+    cv2.setNumThreads(min(cv2.getNumThreads(), allowed))
+    pyarrow.set_cpu_count(min(pyarrow.cpu_count(), allowed))
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        library.set_num_threads(min(library.num_threads, allowed))
+
+
 def _cgroups(controller: str) -> Iterator[Path]:
     """The folders of this process's cgroup and of all above it, in versions 1 and 2."""
     memberships = [line.split(":", 2) for line in _read(_PROC / "cgroup").splitlines()]
