@@ -13,8 +13,9 @@ from typing import NamedTuple
 import click
 import numpy as np
 import psutil
+from processes import ProcessTree
 
-from aro_datasets import yolo_folder
+from aro_datasets import machine, yolo_folder
 from aro_datasets.dataset import Dataset
 
 _POLL_SECONDS = 0.02
@@ -38,42 +39,39 @@ def hardware() -> Machine:
 
     from aro_detector.runtime import best_device, device_name
 
-    cores = len(psutil.Process().cpu_affinity())
+    cores = machine.cores()
     description = f"{device_name(best_device())}, {cores} cores, torch {torch.__version__}"
     return Machine(description, torch.cuda.is_available(), cores)
 
 
 def run_watched(
-    commands: Sequence[Sequence[object]], environment: Mapping[str, str], seconds: float = np.inf
+    commands: Sequence[Sequence[object]],
+    environment: Mapping[str, str],
+    seconds: float = np.inf,
+    quiet: bool = True,
 ) -> Usage:
-    """Run the commands at once. Their output shows only if one fails."""
+    """Run the commands at once. If `quiet`, their output shows only when one fails."""
     began, peak, next_poll = time.monotonic(), 0, 0.0
     if seconds <= 0:
         raise TimeoutError("out of time")
-    with tempfile.TemporaryFile() as log:
-        options = {"env": os.environ | environment, "cwd": Path(__file__).parent, "stdout": log, "stderr": log}
-        running = [psutil.Popen([*map(str, command)], **options) for command in commands]
-        try:
-            while any(process.poll() is None for process in running):
-                if (elapsed := time.monotonic() - began) > seconds:
-                    raise TimeoutError("out of time")
-                if elapsed > next_poll:
-                    next_poll = elapsed + _MEMORY_POLL_SECONDS
-                    with contextlib.suppress(psutil.Error):
-                        peak = max(peak, sum(each.memory_full_info().pss for each in _families(running)))
-                time.sleep(_POLL_SECONDS)
-        finally:
-            for process in _families(running):
+    with tempfile.TemporaryFile() as log, contextlib.ExitStack() as stack:
+        output, trees = log if quiet else None, []
+        options = {"env": os.environ | environment, "cwd": Path(__file__).parent}
+        for command in commands:
+            trees.append(ProcessTree(command, stdout=output, stderr=output, **options))
+            stack.callback(trees[-1].kill)
+        while None in (statuses := [tree.leader.poll() for tree in trees]) and not any(statuses):
+            if (elapsed := time.monotonic() - began) > seconds:
+                raise TimeoutError("out of time")
+            if elapsed > next_poll:
                 with contextlib.suppress(psutil.Error):
-                    process.kill()
-        if any(process.returncode for process in running):
+                    peak = max(peak, sum(each.memory_full_info().pss for tree in trees for each in tree.members()))
+                next_poll = time.monotonic() - began + _MEMORY_POLL_SECONDS
+            time.sleep(_POLL_SECONDS)
+        if status := next(filter(None, statuses), 0):
             log.seek(0)
-            raise ChildProcessError(log.read()[-2000:].decode(errors="replace"))
-    return Usage(time.monotonic() - began, peak)
-
-
-def _families(parents: Sequence[psutil.Popen]) -> list[psutil.Process]:
-    return [each for parent in parents if parent.poll() is None for each in (*parent.children(True), parent)]
+            raise ChildProcessError(f"exit status {status}\n{log.read()[-2000:].decode(errors='replace')}".strip())
+        return Usage(time.monotonic() - began, peak)
 
 
 @contextlib.contextmanager

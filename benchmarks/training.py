@@ -23,8 +23,12 @@ import numpy as np
 from contenders.job import Job, Outcome
 from harness import coco_map, hardware, print_table, private_mps, run_watched, write_yolo
 
+from aro_datasets.cache import cache_folder
 from aro_datasets.errors import refuse_unknown
 from aro_datasets.shards import open_dataset
+from aro_detector.settings import TrainOptions
+
+DEFAULT_MODEL = TrainOptions().model
 
 
 class Row(NamedTuple):
@@ -54,11 +58,20 @@ class Result(NamedTuple):
 
     @property
     def epoch_seconds(self) -> float:
-        return statistics.median(np.diff([0, *(point.seconds for point in self.outcomes[0].curve)]))
+        return _epoch_seconds(self.outcomes[0])
+
+    @property
+    def epochs_an_hour(self) -> float:
+        """Without what a trial spends before its first epoch and after its last."""
+        return sum(3600 * len(outcome.lanes) / _epoch_seconds(outcome) for outcome in self.outcomes)
 
     @property
     def trials_an_hour(self) -> float:
         return sum(3600 / lane[-1] for outcome in self.outcomes for lane in outcome.lanes)
+
+
+def _epoch_seconds(outcome: Outcome) -> float:
+    return float(statistics.median(np.diff([0, *(point.seconds for point in outcome.curve)])))
 
 
 def rows(gpu: bool, cores: int) -> list[Row]:
@@ -78,20 +91,26 @@ def rows(gpu: bool, cores: int) -> list[Row]:
             Row(f"aro yolov5-n {suffix}", "yolov5-n", ours, processes=count, mps=mps),
         ]
 
-    packed = [Row("aro yolov5-n packed", "yolov5-n", {"packed": 16} | ours)] if gpu else []
+    def packed(model: str, compiled: bool = False) -> list[Row]:
+        name = f"aro {model}{' compiled' * compiled} packed"
+        return [Row(name, model, {"packed": 16, "compile": compiled})] * gpu
+
     return [
+        Row(f"aro {DEFAULT_MODEL}", DEFAULT_MODEL, ours),
+        peer("fast", fast),
+        *packed(DEFAULT_MODEL),
+        *crowd(crowds[0]),
+        Row(f"aro {DEFAULT_MODEL} compiled", DEFAULT_MODEL, {"compile": True}),
+        *packed(DEFAULT_MODEL, compiled=True),
         Row("aro yolov5-n", "yolov5-n", ours),
         peer("fast nbs=16", often),
-        *packed,
-        *crowd(crowds[0]),
+        *packed("yolov5-n"),
         Row("aro yolov5-m", "yolov5-m", ours),
         peer("fast", fast, "yolov5m"),
-        Row("aro wbi-yolosf-n", "wbi-yolosf-n", ours),
-        peer("fast", fast),
         peer("defaults", {}),
         Row("aro yolov5-n compiled", "yolov5-n", {"compile": True}),
         peer("fast compiled", fast | {"compile": True}),
-        *[Row("aro yolov5-n compiled packed", "yolov5-n", {"packed": 16, "compile": True})] * gpu,
+        *packed("yolov5-n", compiled=True),
         *(crowd(crowds[0], mps=True) if gpu else []),
         *(row for count in crowds[1:] for row in crowd(count)),
         Row("aro yolov5-m compiled", "yolov5-m", {"compile": True}),
@@ -101,7 +120,7 @@ def rows(gpu: bool, cores: int) -> list[Row]:
     ]
 
 
-def measure(row: Row, job: Job, seconds: float, scratch: Path) -> Result:
+def measure(row: Row, job: Job, seconds: float, scratch: Path, quiet: bool = True) -> Result:
     module = "contenders.peer" if row.peer else "contenders.ours"
     folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(row.processes)]
     threads = max(1, job.threads // row.processes)
@@ -111,17 +130,22 @@ def measure(row: Row, job: Job, seconds: float, scratch: Path) -> Result:
             job, model=row.model, options=row.options, threads=threads, folder=str(folder), launched=time.time()
         )
         commands.append([sys.executable, "-m", module, msgspec.json.encode(own).decode()])
+    # Of the node cache, a row gets only the self-check's answers. Its first trial pays for decoding and compiling.
+    (checks := cache_folder() / "checks").mkdir(parents=True, exist_ok=True)
+    (folders[0] / "cache").mkdir()
+    (folders[0] / "cache" / checks.name).symlink_to(checks)
     with ExitStack() as stack:
-        # Each row has an empty node cache, so its first trial pays for decoding and compiling.
         environment = {
             "ARO_CACHE_DIR": str(folders[0] / "cache"),
             "TORCHINDUCTOR_CACHE_DIR": str(folders[0] / "code"),
         }
         environment |= stack.enter_context(private_mps(folders[0])) if row.mps else {}
-        host_bytes = run_watched(commands, environment, seconds).peak_bytes
+        host_bytes = run_watched(commands, environment, seconds, quiet).peak_bytes
     outcomes = [Outcome.read(folder) for folder in folders]
     for folder in folders:
         shutil.rmtree(folder)
+    if job.gpu and not all(outcome.gpu_bytes for outcome in outcomes):
+        raise ChildProcessError("It trained on the CPU.")
     return Result(row, outcomes, host_bytes, *coco_map(open_dataset(job.data), outcomes[0].detections))
 
 
@@ -130,6 +154,7 @@ def figures(result: Result, job: Job, images: int) -> dict[str, str]:
     floor = first.floor_seconds * math.ceil(images / job.batch) * job.epochs
     return {
         "Row": row.name + (f" x{len(first.lanes)}" if "packed" in row.options else ""),
+        "Mode": first.mode if job.gpu else "",
         "Cold s": f"{first.cold_seconds:.1f}",
         "Warm s": f"{result.seconds:.1f}" if job.trials > 1 else "",
         "s/epoch": f"{result.epoch_seconds:.2f}",
@@ -182,7 +207,8 @@ def main(data: str, imgsz: int, batch: int, epochs: int, trials: int, chosen: tu
     results = []
     click.echo(f"{machine.description}; {imgsz} px, batch {batch}, {epochs} epochs\n")
     with tempfile.TemporaryDirectory() as scratch:
-        job = Job(write_yolo(dataset, Path(scratch, "data")), imgsz, batch, epochs, trials, machine.cores)
+        data_yaml = write_yolo(dataset, Path(scratch, "data"))
+        job = Job(data_yaml, imgsz, batch, epochs, trials, machine.cores, machine.gpu)
         for row in (known[name] for name in chosen or known):
             try:
                 if row.peer and not importlib.util.find_spec("ultralytics"):

@@ -14,10 +14,21 @@ class Job(msgspec.Struct, frozen=True):
     epochs: int
     trials: int
     threads: int
+    gpu: bool
+    """Whether it must train on one."""
+    warm_up_epochs: int | None = None
+    """Of each trial but the last, if they differ from `epochs`."""
+    floor: bool = True
+    """Whether to time the bare network too."""
     model: str = ""
     options: dict[str, Any] = {}
     folder: str = ""
     launched: float = 0.0
+
+    @property
+    def lengths(self) -> list[int]:
+        """The epochs of each trial."""
+        return [self.warm_up_epochs or self.epochs] * (self.trials - 1) + [self.epochs]
 
     @classmethod
     def given(cls) -> "Job":
@@ -42,6 +53,7 @@ class Outcome(msgspec.Struct, frozen=True):
     gpu_bytes: int
     floor_seconds: float = 0.0
     """One forward and backward pass of the bare network."""
+    mode: str = ""
 
     def write(self, folder: str) -> None:
         Path(folder, "outcome.json").write_bytes(msgspec.json.encode(self))

@@ -50,7 +50,11 @@ def floor_seconds(trainer: Trainer) -> float:
                 return sum(each.mean() for each in model.training_outputs(images, None, None) if each is not None)
 
         loss = compiled(forward) if runtime.compiled else forward
-        step = lane.captured(lambda: torch.autograd.grad(loss(), list(model.parameters())))
+
+        def backward() -> object:
+            return torch.autograd.grad(loss(), list(model.parameters()))
+
+        step = lane.captured(backward) if runtime.graphs else backward
         return min(timeit.repeat(lambda: (step(), step(), lane.wait()), number=1, repeat=4)) / 2
 
     return lane.submit(measure, alone=True).result()
@@ -63,15 +67,15 @@ def main(job: Job) -> None:
     objective = DetectorObjective(spec, store.location, shards.location, shards.manifest)
     ends = []
 
-    def assignment(trial: int) -> Assignment:
-        return Assignment(trial, 0, {"batch": job.batch}, job.epochs, spec.fitness, job.threads)
+    def assignment(trial: int, length: int) -> Assignment:
+        return Assignment(trial, 0, {"batch": job.batch}, length, spec.fitness, job.threads)
 
     def trials(lane: int) -> tuple[list[float], list[Point], Trainer]:
         seconds, remembering = [], _Remembering(objective)
-        for _ in range(job.trials):
+        for length in job.lengths:
             began = time.time()
             *epochs, (total, event) = (
-                (time.time() - began, each) for each in run_trial(remembering, assignment(lane), store)
+                (time.time() - began, each) for each in run_trial(remembering, assignment(lane, length), store)
             )
             assert isinstance(event, TrialEnded) and event.status == "complete", event.traceback or event.cause
             store.delete(checkpoint_key(lane))
@@ -82,15 +86,16 @@ def main(job: Job) -> None:
         ]
         return seconds, curve, remembering.trainer
 
-    count = objective.trials_at_once(assignment(0), job.options.get("packed", 1))
+    count = objective.trials_at_once(assignment(0, job.epochs), job.options.get("packed", 1))
     with ThreadPoolExecutor(count) as pool:
         others = [pool.submit(trials, lane) for lane in range(1, count)]
         seconds, curve, trainer = trials(0)
         lanes = [seconds, *(other.result()[0] for other in others)]
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
     detections = detect_split(Predictor(trainer.weights()), trainer.blueprint.data.val.decoded).tolist()
-    floor = floor_seconds(trainer) if count == 1 else 0.0
-    Outcome(ends[0] - job.launched, lanes, curve, detections, gpu_bytes, floor).write(job.folder)
+    floor = floor_seconds(trainer) if job.floor and count == 1 else 0.0
+    mode = trainer.blueprint.runtime.mode
+    Outcome(ends[0] - job.launched, lanes, curve, detections, gpu_bytes, floor, mode).write(job.folder)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ def import_offline(folder: str, threads: int | None) -> Any:
     settings = Path(folder, "Ultralytics")
     settings.mkdir(parents=True, exist_ok=True)
     fonts = Path(importlib.util.find_spec("matplotlib").origin).parent / "mpl-data/fonts/ttf"
-    shutil.copy(fonts / "DejaVuSans.ttf", settings / "Arial.ttf")
+    for wanted in ("Arial.ttf", "Arial.Unicode.ttf"):  # The second is for class names beyond ASCII.
+        shutil.copy(fonts / "DejaVuSans.ttf", settings / wanted)
     os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_CONFIG_DIR=folder)
     if threads:
         os.environ["OMP_NUM_THREADS"] = str(threads)
@@ -25,24 +26,36 @@ def import_offline(folder: str, threads: int | None) -> Any:
     from ultralytics.utils import torch_utils
 
     ultralytics.settings.update(sync=False, raytune=False)
-    trainer.check_amp = lambda model: True  # It would download weights.
+    trainer.check_amp = _gains_from_half_precision  # Its own would download weights.
+    # It copies its curve into each checkpoint with Polars, which is larger than all else that it needs.
+    trainer.BaseTrainer.read_results_csv = lambda self: {}
     torch_utils.NUM_THREADS = threads or torch_utils.NUM_THREADS
     return ultralytics
 
 
+def _gains_from_half_precision(model: Any) -> bool:
+    """That is fp16 on a GPU. On a CPU it is bf16, which is slow where it has to be emulated."""
+    import torch
+
+    return next(model.parameters()).is_cuda or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def main(job: Job) -> None:
-    ultralytics = import_offline(job.folder, job.threads if job.options else None)
+    # On a GPU its loaders need the cores.
+    ultralytics = import_offline(job.folder, job.threads if job.options and not job.gpu else None)
     import torch
 
     common: dict[str, Any] = {"data": job.data, "imgsz": job.imgsz, "batch": job.batch, "plots": False}
-    common |= {"project": job.folder, "exist_ok": True}
+    common |= {"project": job.folder, "exist_ok": True, "device": 0 if job.gpu else "cpu"}
     seconds, ends, epoch_ends = [], [], []
-    for _ in range(job.trials):
+    for length in job.lengths:
         began = time.time()
         epoch_ends.clear()
         model = ultralytics.YOLO(f"{job.model}.yaml")
         model.add_callback("on_fit_epoch_end", lambda _: epoch_ends.append(time.time()))
-        model.train(epochs=job.epochs, pretrained=False, name="trial", **common, **job.options)
+        # Its last ten epochs go without mosaics, which would spare a short trial most of its loaders' work.
+        schedule = {"epochs": length, "close_mosaic": min(10, length // 5)}
+        model.train(pretrained=False, name="trial", **schedule, **common, **job.options)
         ends.append(time.time())
         seconds.append(ends[-1] - began)
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
