@@ -6,11 +6,12 @@ import logging
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
+import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
@@ -19,14 +20,18 @@ from aro_cluster.tune.startup import our_packages
 from aro_datasets.errors import AroError
 from aro_datasets.redaction import redacted
 
-_CONNECT_SECONDS, _ANSWER_SECONDS = 10, 120
+_TIMEOUT_SECONDS = (10, 120)
+"""To connect, and to answer."""
 _OUTPUT_TAIL = 2000
-_TOKEN_HINT = "Set RAY_AUTH_MODE=token, and put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+_TOKEN_HINT = (
+    "Set RAY_AUTH_MODE=token, and put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token. "
+    "KubeRay keeps it in the secret that has the cluster's name, under auth_token."
+)
 
 
 class _Client(JobSubmissionClient):
     def _do_request(self, *arguments: Any, **options: Any) -> Any:
-        options.setdefault("timeout", (_CONNECT_SECONDS, _ANSWER_SECONDS))  # Ray would wait for ever.
+        options.setdefault("timeout", _TIMEOUT_SECONDS)  # Ray would wait for ever, and has no setting.
         return super()._do_request(*arguments, **options)
 
 
@@ -40,12 +45,9 @@ class Jobs:
                 f"--address must be the URL of Ray's dashboard, such as http://127.0.0.1:8265, not {url}."
             )
         self.url = url
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
-        logging.getLogger("ray._private.runtime_env.packaging").setLevel(logging.ERROR)
         # Either variable would silently send the job to another cluster.
         with self._explained(), mock.patch.dict(os.environ, RAY_ADDRESS="", RAY_API_SERVER_ADDRESS=""):
             self._client = _Client(url)
-            self._client._package_exists("gcs://_ray_pkg_none.zip")  # Unlike the version, this needs the token.
 
     def submit(self, driver_id: str, needs: Needs) -> str:
         """Returns the job's id. The job gets our code, and nothing from this machine's environment."""
@@ -55,7 +57,7 @@ class Jobs:
             "excludes": ["__pycache__"],
             "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "20"},
         }
-        with self._explained():
+        with self._explained(), _quiet_ray():
             return self._client.submit_job(
                 entrypoint=f"exec {shlex.join(command)}", runtime_env=environment, submission_id=f"aro-{driver_id}"
             )
@@ -77,12 +79,33 @@ class Jobs:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            yield
-        except AuthenticationError as error:
-            raise AroError(f"The cluster at {self.url} refused us. {_TOKEN_HINT}") from error
+            try:
+                yield
+            except AuthenticationError as error:
+                raise AroError(self._refusal()) from error
         except (OSError, RuntimeError, ValueError, KeyError) as error:
             cause = redacted(str(error))[:300].rstrip(".")
             raise AroError(
                 f"The cluster at {self.url} does not answer as Ray's Jobs API: {cause}. "
                 "Check the address, and the tunnel if there is one."
             ) from error
+
+    def _refusal(self) -> str:
+        """Asks the cluster what it wants. Without a token, Ray raises before it has sent anything."""
+        answer = requests.get(f"{self.url.rstrip('/')}/api/authentication_mode", timeout=_TIMEOUT_SECONDS)
+        answer.raise_for_status()
+        if answer.json()["authentication_mode"] == "disabled":
+            return (
+                f"The cluster at {self.url} has authentication off, and takes only clients that have it off too. "
+                "Set RAY_AUTH_MODE=disabled."
+            )
+        return f"The cluster at {self.url} needs its token, and ours is missing or wrong. {_TOKEN_HINT}"
+
+
+@contextmanager
+def _quiet_ray() -> Iterator[None]:
+    """Ray would log each package that it uploads."""
+    with ExitStack() as stack:
+        for handler in logging.getLogger("ray").handlers:
+            stack.enter_context(mock.patch.object(handler, "level", logging.ERROR))
+        yield
