@@ -1,5 +1,5 @@
 # The instance roles that aws.yaml names. Both reach one bucket, and the head may also start and end workers.
-#   aws cloudformation deploy --template-file cluster_configs/aws-roles.yaml --stack-name aro \
+#   aws cloudformation deploy --template-file cluster_configs/aws-roles.yaml --stack-name aro --region us-west-2 \
 #     --capabilities CAPABILITY_NAMED_IAM --parameter-overrides Bucket=YOUR_BUCKET
 AWSTemplateFormatVersion: "2010-09-09"
 Parameters:
@@ -53,6 +53,10 @@ Resources:
               - Effect: Allow
                 Action: [iam:PassRole]
                 Resource: {"Fn::GetAtt": [WorkerRole, Arn]}
+              - Effect: Allow  # An account's first Spot request creates this role.
+                Action: [iam:CreateServiceLinkedRole]
+                Resource: arn:aws:iam::*:role/aws-service-role/spot.amazonaws.com/*
+                Condition: {StringEquals: {"iam:AWSServiceName": spot.amazonaws.com}}
   WorkerProfile:
     Type: AWS::IAM::InstanceProfile
     Properties: {InstanceProfileName: aro-worker, Roles: [{Ref: WorkerRole}]}

@@ -40,19 +40,23 @@ available_node_types:
 # Only what an install needs: a clone may also hold data and keys.
 file_mounts:
   ~/aro-cluster/aro_cluster: aro_cluster
-  ~/aro-cluster/detector: detector
+  ~/aro-cluster/detector/aro_detector: detector/aro_detector
   ~/aro-cluster/datasets/aro_datasets: datasets/aro_datasets
   ~/aro-cluster/pyproject.toml: pyproject.toml
   ~/aro-cluster/constraints.txt: constraints.txt
   ~/aro-cluster/README.md: README.md
+  ~/aro-cluster/LICENSE: LICENSE
 setup_commands:
   - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y python3-venv python3-dev
-  - python3 -m venv ~/aro && ~/aro/bin/pip install --constraint ~/aro-cluster/constraints.txt ~/aro-cluster
+  - python3 -m venv ~/aro
+  - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[timm,tpe,ultralytics]'
   - grep -q aro/bin ~/.bashrc || echo 'export PATH="$HOME/aro/bin:$PATH"' >> ~/.bashrc
 head_setup_commands: []
 head_start_ray_commands:
+  - ray stop  # Or a second `ray up` finds the port taken.
   - >-
     ulimit -n 65536; ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,6 +1,7 @@
 # Machines that you reach by SSH, on a private network. Fill in the addresses and the user, then from a clone:
 #   ray up cluster_configs/on-premises.yaml
-# Each needs Python 3.11 or later, and the S3 server's endpoint_url and keys in its own ~/.aws.
+# All need the same version of Python, 3.11 or later, and the S3 server's endpoint_url and keys in their own ~/.aws.
+# `ray up` ends any Ray that this user already runs on them.
 cluster_name: aro
 auth_mode: token
 provider:
@@ -13,17 +14,24 @@ auth:
 # Only what an install needs: a clone may also hold data and keys.
 file_mounts:
   ~/aro-cluster/aro_cluster: aro_cluster
-  ~/aro-cluster/detector: detector
+  ~/aro-cluster/detector/aro_detector: detector/aro_detector
   ~/aro-cluster/datasets/aro_datasets: datasets/aro_datasets
   ~/aro-cluster/pyproject.toml: pyproject.toml
   ~/aro-cluster/constraints.txt: constraints.txt
   ~/aro-cluster/README.md: README.md
+  ~/aro-cluster/LICENSE: LICENSE
 setup_commands:
-  - python3 -m venv ~/aro && ~/aro/bin/pip install --constraint ~/aro-cluster/constraints.txt ~/aro-cluster
+  - python3 -m venv ~/aro
+  - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[timm,tpe,ultralytics]'
   - grep -q aro/bin ~/.bashrc || echo 'export PATH="$HOME/aro/bin:$PATH"' >> ~/.bashrc
 head_start_ray_commands:
+  - ray stop  # Or a second `ray up` finds the port taken.
+  # `ray up` sets these variables for version 2 of the autoscaler. That counts the head among the listed workers,
+  # and so leaves one of them out. Version 1 starts them all.
   - >-
+    unset RAY_CLOUD_INSTANCE_ID RAY_NODE_TYPE_NAME; export RAY_enable_autoscaler_v2=0;
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
+  - ray stop
   - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,5 +1,6 @@
 # A standing cluster for `aro submit`, for KubeRay 1.6 or later. Point `image` at your build of ../Dockerfile.
 # The secret aro-s3 holds AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, unless it is AWS, AWS_ENDPOINT_URL.
+# KubeRay puts the cluster's token in the secret aro, under auth_token.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata: {name: aro}

@@ -4,7 +4,7 @@ apiVersion: ray.io/v1
 kind: RayJob
 metadata: {name: aro-search}
 spec:
-  # Each retry resumes the run.
+  # Each retry resumes the run. After `aro stop` the command succeeds, so there is no retry.
   entrypoint: aro search --data s3://YOUR_BUCKET/datasets/reef --out s3://YOUR_BUCKET/runs/first --slots 8 --address auto
   backoffLimit: 5
   shutdownAfterJobFinishes: true
