@@ -15,6 +15,7 @@ from support import free_port, listening, wait_for
 
 _RAY = Path(sys.executable).with_name("ray")
 _FAKE_HEAD = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
+_FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 _MARK = "ARO_TEST_NODE"
 # `ray start --address` refuses to run on loopback. This is how ray.cluster_utils adds a node.
 _WORKER = """
@@ -55,7 +56,7 @@ def kill(mark):
 class Cluster:
     """`worker_type` gives it Ray's own autoscaler, whose fake provider starts nodes on this machine."""
 
-    def __init__(self, worker_type=None, **environment):
+    def __init__(self, worker_type=None, provider=_FAKE_PROVIDER, **environment):
         self._folder = tempfile.TemporaryDirectory(prefix="ray")  # Socket paths must be short.
         self.home = Path(self._folder.name)
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks cloud metadata addresses.
@@ -78,7 +79,7 @@ class Cluster:
         options += ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
         options.append(f"--ray-client-server-port={free_port()}")
         if worker_type:
-            options.append(f"--autoscaling-config={self._autoscale(worker_type)}")
+            options.append(f"--autoscaling-config={self._autoscale(worker_type, provider)}")
         try:
             self.head = self._start([_RAY, "start", *options], environment)
             wait_for(lambda: listening(jobs))
@@ -104,8 +105,9 @@ class Cluster:
         assert done.returncode == 0, (self.home / "start.log").read_text()
         return mark
 
-    def _autoscale(self, worker_type):
+    def _autoscale(self, worker_type, provider):
         self._environment |= {
+            "PYTHONPATH": str(Path(__file__).with_name("providers")),
             "RAY_FAKE_CLUSTER": "1",
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
             "RAY_enable_autoscaler_v2": "1",
@@ -119,7 +121,7 @@ class Cluster:
             "idle_timeout_minutes": 0.1,
             "provider": {
                 "type": "external",  # By its own name it needs a file that the wheel lacks.
-                "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+                "module": provider,
                 "gcs_address": self.address,
                 "use_node_id_as_ip": True,
                 "disable_node_updaters": True,

@@ -96,8 +96,11 @@ class ToyObjective:
     epoch_seconds: float = 0
     shares_process = True
 
-    def check(self):
-        pass
+    def check(self, gpu):
+        if self.faults.get("check") == "exit":
+            os._exit(1)
+        if self.faults.get("check") == "hang":
+            time.sleep(3600)
 
     def start(self, assignment, checkpoint):
         hardware = Hardware("toy", assignment.threads, "fp32")
@@ -107,6 +110,8 @@ class ToyObjective:
         return _ToyTraining(self, score, assignment.seed, assignment.epochs, int(checkpoint or 0), hardware)
 
     def trials_at_once(self, assignment, most):
+        if self.faults.get("packing"):
+            raise RuntimeError(self.faults["packing"])
         return min(most, self.packs)
 
     def trained(self):

@@ -6,15 +6,14 @@ from aro_cluster.objectives import Assignment
 from aro_cluster.run.state import Run
 
 
-def defaults_assignment(run: Run, threads: int, devices: int) -> Assignment:
-    return Assignment(
-        0, 0, run.defaults, run.spec.epochs, run.spec.fitness, threads, run.likely_trainings / devices
-    )
+def defaults_assignment(run: Run, threads: int, devices: int, gpu: bool = False) -> Assignment:
+    repeats = run.likely_trainings / devices
+    return Assignment(0, 0, run.defaults, run.spec.epochs, run.spec.fitness, threads, repeats, gpu=gpu)
 
 
-def assignment_of(run: Run, trial: int, threads: int, devices: int) -> Assignment:
+def assignment_of(run: Run, trial: int, threads: int, devices: int, gpu: bool = False) -> Assignment:
     return msgspec.structs.replace(
-        defaults_assignment(run, threads, devices),
+        defaults_assignment(run, threads, devices, gpu),
         trial=trial,
         seed=run.started[trial].seed,
         values=run.values(trial),

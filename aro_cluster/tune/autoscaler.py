@@ -5,12 +5,14 @@ driver keeps no machine running.
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.placement_group import PlacementGroup, placement_group, placement_group_table, remove_placement_group
+
+from aro_cluster.tune.placing import apart_from
 
 _VERDICT_SECONDS = 30
 _POLL_SECONDS = 0.25
@@ -25,23 +27,36 @@ def has_autoscaler() -> bool:
     return any(node.instance_id for node in _status().cluster_resource_state.node_states)
 
 
+def failed_launches() -> list[tuple[str, str, int]]:
+    """The type of node, Ray's account and the time of each."""
+    failures = _status().autoscaling_state.failed_instance_requests
+    return [(each.ray_node_type_name, each.reason, each.failed_ts) for each in failures]
+
+
 class Requests:
     def __init__(self) -> None:
-        self._bundle: dict[str, float] = {}
+        self._wanted: tuple[dict[str, float], dict[str, str]] = {}, {}
         self._groups: list[PlacementGroup] = []
 
-    def ask_for(self, count: int, bundle: Mapping[str, float], trial_waits: bool = False) -> None:
-        """Room for that many more. What has been granted is let go, for trials to take.
+    def ask_for(
+        self, count: int, bundle: Mapping[str, float], avoid: Collection[str] = (), trial_waits: bool = False
+    ) -> None:
+        """Room for that many more, on nodes not in `avoid`. What has been granted is let go, for trials to take.
 
         Ray tries a new request before an old one, so none is made while a trial waits for its place.
         """
-        wanted = {name: amount for name, amount in bundle.items() if amount}
-        keep = count if wanted == self._bundle and not any(map(_granted, self._groups)) else 0
+        amounts, selector = wanted = {name: amount for name, amount in bundle.items() if amount}, apart_from(avoid)
+        keep = count if wanted == self._wanted and not any(map(_granted, self._groups)) else 0
         for group in self._groups[keep:]:
             remove_placement_group(group)
-        self._bundle, self._groups = wanted, self._groups[:keep]
-        if not trial_waits:
-            self._groups += [placement_group([wanted]) for _ in range(count - len(self._groups))]
+        self._wanted, self._groups = wanted, self._groups[:keep]
+        while len(self._groups) < count and not trial_waits:
+            self._groups.append(placement_group([amounts], bundle_label_selector=[selector] if selector else None))
+
+    def all_refused(self) -> bool:
+        """Whether the autoscaler has found that it may start no node for any of them."""
+        refused = "".join(each.details for each in _status().autoscaling_state.infeasible_gang_resource_requests)
+        return bool(self._groups) and all(group.id.hex() in refused for group in self._groups)
 
     def can_start(self, bundle: Mapping[str, float], on_wait: Callable[[], None]) -> bool:
         """Whether the autoscaler has a type of node for it. If so, that node is on its way."""

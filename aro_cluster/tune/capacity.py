@@ -1,27 +1,32 @@
 """How many trials the cluster can run now, as its nodes come and go."""
 
 import dataclasses
+import math
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
-
-import ray
-from ray.exceptions import RayError
+from collections.abc import Callable, Collection, Iterable
+from typing import NoReturn
 
 from aro_cluster.objectives import Objective
-from aro_cluster.run.assignments import defaults_assignment
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.tune import preflight
 from aro_cluster.tune.autoscaler import Requests, has_autoscaler
 from aro_cluster.tune.gpu_hosts import GpuHosts
-from aro_cluster.tune.preflight import Needs, Node, NodeReport
+from aro_cluster.tune.gpu_packings import GpuPackings
+from aro_cluster.tune.launches import FailedLaunches
+from aro_cluster.tune.messages import NodeFault
+from aro_cluster.tune.nodes import Nodes
+from aro_cluster.tune.placing import among
+from aro_cluster.tune.preflight import Needs
 from aro_cluster.tune.resources import Share, divide
+from aro_datasets.environment import seconds
+from aro_datasets.errors import AroError, listed
 
-_LEAST_ROUNDS = 3
-"""Trials that run together cannot learn from each other, so packing leaves the search this many turns."""
-_FIRST_NODES = ({"CPU": 1, "GPU": 1}, {"CPU": 1})
+_GPU_NODE, _CPU_NODE = {"CPU": 1.0, "GPU": 1.0}, {"CPU": 1.0}
 _WAIT_SECONDS = 0.2
+_MOST_BAD_IN_A_ROW = 3
+_PATIENCE_SECONDS = 1800
+_REFUSAL_SECONDS = 10
+"""A node that has just died counts against the autoscaler's limits for a moment."""
 _NO_WORKER = (
     "No node offers a CPU, and no autoscaler can start one, so no trial could ever run. Add a worker node."
 )
@@ -34,21 +39,23 @@ class Capacity:
         self._ownership, self._objective, self._needs = ownership, objective, needs
         self._most = ownership.driver.slots
         self._autoscaled = needs is not None and has_autoscaler()
-        self._requests = Requests()
-        self._inspections: dict[str, Any] = {}
-        self._reports: dict[str, NodeReport] = {}
-        self._measuring: dict[str, Any] = {}
-        self._packings: dict[str, int] = {}
-        """By the type of GPU."""
-        self._nodes: list[Node] = []
+        self._launches = FailedLaunches() if self._autoscaled else None
+        self._patience = seconds("ARO_NODE_PATIENCE", _PATIENCE_SECONDS)
+        self._requests, self._asking = Requests(), True
+        self._packings = GpuPackings(ownership, self.blame)
+        self._kind = _CPU_NODE
         self._roomiest = (0.0, 0.0)
+        self._without_since = self._refused_since = math.inf
+        self._selected: set[str] = set()
+        self.nodes = Nodes(ownership, objective, needs)
         self.hosts: GpuHosts | None = None
-        self.lost: set[str | None] = set()
         self.share, self.slots = Share(0, 0), 0
+        self.selector: dict[str, str] = {}
+        """The label selector of the nodes on which a trial may be placed."""
 
     def prepare(self, on_wait: Callable[[], None]) -> None:
-        """Returns once the cluster has passed its checks, and a trial can start."""
-        log = self._ownership.log
+        """Returns once a node has passed its checks, and a trial can start."""
+        nodes = self.nodes
 
         def wait_until(condition: Callable[[], object]) -> None:
             self._look()
@@ -57,38 +64,41 @@ class Capacity:
                 time.sleep(_WAIT_SECONDS)
                 self._look()
 
-        wait_until(lambda: not self._inspections)
-        self._refuse_problems(self._autoscaled, [] if self._autoscaled or self._offer("CPU") else [_NO_WORKER])
-        first = next(
-            (
-                bundle
-                for bundle in _FIRST_NODES
-                if self._offer(*bundle) or (self._autoscaled and self._requests.can_start(bundle, on_wait))
-            ),
-            None,
-        )
-        self._refuse_problems(False, [] if first else [_NO_WORKER])
-        self._ownership.checked = True
-        self._ownership.publish_soon()
-        assert first
-        if not self._offer(*first):
-            log.add(f"Waiting for the autoscaler to start a {'GPU' if 'GPU' in first else 'CPU'} node.")
-        wait_until(lambda: self._offer(*first) and not self._inspections)
-        self._requests.close()
-        self._refuse_problems(False)
-        wait_until(lambda: not self._measure())
+        def refuse(*more: str) -> NoReturn:
+            wait_until(lambda: not nodes.undecided)
+            self._stop(*more)
+
+        wait_until(lambda: nodes.driver not in nodes.undecided)
+        if nodes.driver in nodes.aside and not self._of_kind([nodes.driver], _CPU_NODE):
+            refuse()
+        if self._autoscaled and nodes.holders and len(nodes.alive) == 1:
+            refuse(*map(preflight.on_own_disk, nodes.holders))
+        for self._kind in _GPU_NODE, _CPU_NODE:
+            if self._of_kind(nodes.alive):
+                break
+            if self._autoscaled and self._requests.can_start(self._kind, on_wait):
+                self._ownership.log.add(f"Waiting for the autoscaler to start a {self._kind_name} node.")
+                break
+        else:
+            refuse(_NO_WORKER)
+        wait_until(self._has_first_node)
         self.update(1)
 
     def update(self, demand: int, trial_waits: bool = False) -> None:
         self._look()
-        self._refuse_problems(False)
         self._measure()
-        workers = [node["Resources"] for node in self._nodes if node["Resources"].get("CPU")]
+        workers = self._resources(self._of_kind(self.nodes.usable, _CPU_NODE))
         totals = sum(each.get("GPU", 0) for each in workers), sum(each["CPU"] for each in workers)
         # Trials keep their size when nodes leave, so that fewer run. They never move from GPUs to CPUs.
-        same_kind = bool(totals[0]) >= bool(self.share.per_gpu)
+        same_kind = bool(totals[0]) or self._kind is _CPU_NODE
         if workers and same_kind and (totals >= self._roomiest or not self.share.fitting(workers)):
             self._roomiest, self.share = totals, self._divide(workers)
+            self._kind = _GPU_NODE if self.share.per_gpu else _CPU_NODE
+        self._stop_without_nodes()
+        # Tune reuses a worker only under the same selector, so the mere loss of a node leaves it as it is.
+        usable = self._of_kind(self.nodes.usable)
+        if usable and usable != self._selected - self.nodes.lost:
+            self._selected, self.selector = usable, among(usable)
         slots = min(self.share.fitting(workers), self._most or self.share.slots)
         if slots != self.slots and (self._needs or self.slots):
             waiting = "" if slots else " Waiting for nodes."
@@ -96,50 +106,110 @@ class Capacity:
                 f"The cluster has room for {slots} trial{'s' * (slots != 1)} at once.{waiting}"
             )
         self.slots = self._ownership.slots = slots
-        if self._needs:
-            self._requests.ask_for(max(min(self._most or 1, demand) - slots, 0), self.share.request(), trial_waits)
+        coming = self.share.fitting(self._resources(self.nodes.undecided))
+        self._ask_for(min(self._most or 1, demand) - slots - coming, self.share.request(), trial_waits)
+
+    def blame(self, fault: NodeFault) -> None:
+        """Sets the node aside, unless the store is down for the driver too."""
+        cause = fault.cause
+        if fault.of_storage:
+            if not self._ownership.publisher.store_answers:
+                return
+            cause = (
+                f"A worker could not read or write what it needs: {cause} If the data has moved, "
+                "repeat the `aro search` command with the new --data."
+            )
+        self.nodes.set_aside(fault.node, cause)
 
     def close(self) -> None:
         self._requests.close()
         if self.hosts:
             self.hosts.close()
 
-    def _offer(self, *resources: str) -> bool:
-        return any(all(node["Resources"].get(name) for name in resources) for node in self._nodes)
+    @property
+    def _kind_name(self) -> str:
+        return "GPU" if self._kind is _GPU_NODE else "CPU"
+
+    def _of_kind(self, nodes: Iterable[str], kind: Collection[str] = ()) -> set[str]:
+        """Those that are alive and offer these resources, or else what this search trains on."""
+        alive, kind = self.nodes.alive, kind or self._kind
+        return {node for node in nodes if node in alive and all(map(alive[node]["Resources"].get, kind))}
+
+    def _resources(self, nodes: Iterable[str]) -> list[dict[str, float]]:
+        return [self.nodes.alive[node]["Resources"] for node in nodes]
 
     def _look(self) -> None:
-        nodes = ray.nodes()
-        self._nodes = [node for node in nodes if node["Alive"]]
-        self.lost = {node["NodeID"] for node in nodes if not node["Alive"]}
-        for node in self._nodes:
-            if self._needs and node["NodeID"] not in self._reports | self._inspections:
-                self._inspections[node["NodeID"]] = preflight.inspect(node, self._needs, self._objective.check)
-        self._reports |= _collect(self._inspections, NodeReport(""))
-        for gone in map(str, self.lost):
-            self._inspections.pop(gone, None)
-            self._reports.pop(gone, None)
+        self.nodes.look()
+        for cause in self._launches.news() if self._launches else ():
+            self._ownership.log.add(cause)
 
-    def _refuse_problems(self, may_grow: bool, more: list[str] | None = None) -> None:
-        preflight.refuse_problems(list(self._reports.values()), may_grow, more or [])
+    def _has_first_node(self) -> bool:
+        nodes = self.nodes
+        self._ask_for(int(not self._of_kind(nodes.usable | nodes.undecided)), self._kind)
+        self._stop_without_nodes()
+        if not self._of_kind(nodes.usable):
+            return False
+        if not self._ownership.checked:
+            self._ownership.checked = True
+            self._ownership.publish_soon()
+        return not self._measure() and bool(self._of_kind(nodes.usable))
+
+    def _ask_for(self, count: int, bundle: dict[str, float], trial_waits: bool = False) -> None:
+        nodes, was_asking = self.nodes, self._asking
+        self._asking = len(nodes.bad_in_a_row) < _MOST_BAD_IN_A_ROW
+        if self._autoscaled and was_asking and not self._asking:
+            self._ownership.log.add(
+                f"{len(nodes.bad_in_a_row)} nodes in a row were bad, so no more are asked for."
+            )
+        if self._needs:
+            avoid = nodes.alive.keys() - nodes.usable
+            self._requests.ask_for(max(count, 0) if self._asking else 0, bundle, avoid, trial_waits)
+
+    def _stop_without_nodes(self) -> None:
+        """Raises when no node can train and none is to be expected. One that was merely lost may be replaced."""
+        nodes, now = self.nodes, time.monotonic()
+        if self._of_kind(nodes.usable):
+            self._without_since = self._refused_since = math.inf
+            return
+        self._without_since = min(self._without_since, now)
+        if nodes.undecided:
+            return
+        bad = self._of_kind(nodes.aside)
+        if not self._autoscaled:
+            if bad:
+                self._stop()
+            return
+        if not self._asking:
+            self._stop(f"The last {len(nodes.bad_in_a_row)} nodes were all bad, so no more were asked for.")
+        self._refused_since = min(self._refused_since, now) if bad and self._requests.all_refused() else math.inf
+        if now - self._refused_since >= _REFUSAL_SECONDS:
+            self._stop(f"The autoscaler may start no other {self._kind_name} node.")
+        if now - self._without_since >= self._patience:
+            self._stop(
+                f"No usable {self._kind_name} node came in {self._patience:.0f} s. "
+                "ARO_NODE_PATIENCE, on the driver's node, sets that wait in seconds."
+            )
+
+    def _stop(self, *more: str) -> NoReturn:
+        reports = self.nodes.aside.values()
+        if self._needs:
+            error = preflight.refusal(reports, [*(self._launches.causes if self._launches else ()), *more])
+            raise AroError(f"{error}\nNo finished trial is lost. Mend that, and use `aro resume`.")
+        problems = [problem for report in reports for problem in report.problems]
+        raise AroError(
+            listed("This machine cannot run this search:", [*problems, *more])
+            + f"\nMend that, and go on with: {self._ownership.run.resume_command()}"
+        )
 
     def _measure(self) -> bool:
-        """How many trials suit each type of GPU. Returns whether any is still being measured."""
-        gpu_nodes = [node["Resources"] for node in self._nodes if node["Resources"].get("GPU")]
+        """Returns whether any type of GPU is still being measured."""
+        gpu_nodes = self._of_kind(self.nodes.usable, _GPU_NODE)
         if not (gpu_nodes and self._objective.shares_process):
             return False
-        run = self._ownership.run
-        self.hosts = self.hosts or GpuHosts(self._objective, run.store.location)
+        self.hosts = self.hosts or GpuHosts(self._objective, self._ownership.run.store.location)
         if self._most and not self._autoscaled:
             return False
-        for node in gpu_nodes:
-            kind = next((name for name in node if name.startswith("accelerator_type:")), "")
-            if node.get("CPU") and kind not in self._packings | self._measuring:
-                share = divide(gpu_nodes, None)
-                most = min(run.likely_trainings // (_LEAST_ROUNDS * share.devices), self._most or run.budget)
-                assignment = defaults_assignment(run, share.threads, share.devices)
-                self._measuring[kind] = self.hosts.trials_at_once(assignment, most, kind)
-        self._packings |= _collect(self._measuring, 1)  # If it fails, the first trials will show why.
-        return bool(self._measuring)
+        return self._packings.measure(self.hosts, dict(zip(gpu_nodes, self._resources(gpu_nodes), strict=True)))
 
     def _divide(self, workers: list[dict[str, float]]) -> Share:
         if self._most and not self._autoscaled:
@@ -149,14 +219,4 @@ class Capacity:
                 dataclasses.replace(share, cpus=max(share.cpus, 1)) if self._needs and not share.per_gpu else share
             )
         share = divide(workers, None)
-        return divide(workers, share.slots * min(self._packings.values(), default=1)) if share.per_gpu else share
-
-
-def _collect(futures: dict[str, Any], if_lost: Any) -> dict[str, Any]:
-    """The results that are ready, which leave `futures`."""
-    ready = ray.wait(list(futures.values()), num_returns=len(futures), timeout=0)[0] if futures else []
-    results = {name: if_lost for name, future in futures.items() if future in ready}
-    for name in results:
-        with suppress(RayError):
-            results[name] = ray.get(futures.pop(name))
-    return results
+        return divide(workers, share.slots * self._packings.fewest) if share.per_gpu else share

@@ -6,7 +6,7 @@ Tune's own workers stay thin: each holds a share of a GPU, and relays what that 
 import os
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -16,7 +16,10 @@ from ray.exceptions import RayError, RayTaskError
 from aro_cluster.objectives import Assignment, Objective
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.trial import Event, run_trial
+from aro_cluster.tune.messages import Damaged, NodeFault, fault_of
+from aro_cluster.tune.placing import among, on_node
 from aro_cluster.tune.resources import MOST_PER_GPU
+from aro_datasets.errors import StoreError, UnusableGpuError
 from aro_datasets.store import worker_store
 
 Actor = Any
@@ -56,11 +59,21 @@ class _Registry:
         self._last_gpu: dict[int, Gpu] = {}
 
     def host(self, gpu: Gpu, trial: int) -> tuple[str, Actor]:
+        if self._last_gpu.get(trial) != gpu:
+            self.let_go(trial)
         self._last_gpu[trial] = gpu
         if gpu not in self._hosts:
-            kind = _on_node(_Host, gpu[0], max_concurrency=2 * MOST_PER_GPU)
+            kind = on_node(_Host, gpu[0], max_concurrency=2 * MOST_PER_GPU)
             self._hosts[gpu] = uuid.uuid4().hex, kind.remote(gpu, *self._arguments)
         return self._hosts[gpu]
+
+    def let_go(self, trial: int) -> None:
+        if (gpu := self._last_gpu.pop(trial, None)) in self._hosts:
+            self._hosts[gpu][1].close.remote(trial)
+
+    def end_hosts_on(self, node: str) -> None:
+        for gpu in [gpu for gpu in self._hosts if gpu[0] == node]:
+            ray.kill(self._hosts.pop(gpu)[1])
 
     def discard(self, gpu: Gpu, name: str) -> None:
         if gpu in self._hosts and self._hosts[gpu][0] == name:
@@ -76,7 +89,7 @@ class GpuHosts:
 
     def __init__(self, objective: Objective, run_location: str) -> None:
         self.name = f"aro-gpu-hosts-{uuid.uuid4().hex}"
-        kind = _on_node(_Registry, ray.get_runtime_context().get_node_id(), name=self.name)
+        kind = on_node(_Registry, ray.get_runtime_context().get_node_id(), name=self.name)
         self._registry: Actor = kind.remote(objective, run_location)
 
     def close(self) -> None:
@@ -86,9 +99,16 @@ class GpuHosts:
         """A hung thread cannot be ended alone. Its neighbours go on from their checkpoints."""
         ray.get(self._registry.end_host_of.remote(trial))
 
-    def trials_at_once(self, assignment: Assignment, most: int, kind: str) -> Any:
-        """A future of the number, measured on a GPU whose node has the resource `kind`."""
-        task = ray.remote(num_gpus=1, num_cpus=0, max_retries=0, resources={kind: 0.001} if kind else {})(_measure)
+    def end_hosts_on(self, node: str) -> None:
+        ray.get(self._registry.end_hosts_on.remote(node))
+
+    def let_go(self, trial: int) -> None:
+        """Frees what a trial that will not go on still holds in its host."""
+        ray.get(self._registry.let_go.remote(trial))
+
+    def trials_at_once(self, assignment: Assignment, most: int, nodes: Collection[str]) -> Any:
+        """A future of the number, or of a fault, from a GPU of one of these nodes."""
+        task = ray.remote(num_gpus=1, num_cpus=0, max_retries=0, label_selector=among(nodes))(_measure)
         return task.remote(self.name, assignment, most)
 
 
@@ -105,9 +125,12 @@ def run_on_host(hosts: str, assignment: Assignment) -> Generator[Event, None, No
     yield event
 
 
-def _measure(hosts: str, assignment: Assignment, most: int) -> int:
-    with _own_host(hosts, -1) as (host, _):
-        return _result(host.trials_at_once.remote(assignment, most))
+def _measure(hosts: str, assignment: Assignment, most: int) -> int | NodeFault | Damaged:
+    try:
+        with _own_host(hosts, -1) as (host, _):
+            return _result(host.trials_at_once.remote(assignment, most))
+    except (StoreError, UnusableGpuError) as error:
+        return fault_of(error)
 
 
 @contextmanager
@@ -126,10 +149,6 @@ def _own_host(hosts: str, trial: int) -> Iterator[tuple[Actor, Callable[[], None
     except Exception:
         discard()
         raise
-
-
-def _on_node(kind: type, node: str, **options: Any) -> Actor:
-    return ray.remote(kind).options(num_cpus=0, label_selector={"ray.io/node-id": node}, **options)
 
 
 def _result(reference: Any) -> Any:

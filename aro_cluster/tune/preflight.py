@@ -1,11 +1,10 @@
 """Whether a cluster's nodes can run a search. It imports only what Ray needs, so as to name what is missing."""
 
 import importlib.metadata
-import socket
 import sys
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ import ray
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from aro_datasets.errors import AroError, listed
+from aro_cluster.tune.placing import on_node
+from aro_datasets.errors import AroError, StoreError, listed
 from aro_datasets.redaction import redacted
 from aro_datasets.store import is_remote, open_store
 
@@ -44,6 +44,8 @@ class NodeReport:
     problems: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     on_own_disk: list[str] = field(default_factory=list)
+    may_pass: bool = False
+    """Its problems may go away by themselves."""
 
 
 def requirements(extras: Sequence[str]) -> list[str]:
@@ -56,37 +58,31 @@ def requirements(extras: Sequence[str]) -> list[str]:
     ]
 
 
-def inspect(node: Node, needs: Needs, check: Callable[[], None] | None = None) -> Any:
-    """A future of the node's report. `check` runs there if the node is to train."""
-    task = ray.remote(num_cpus=0, max_retries=0, label_selector={"ray.io/node-id": node["NodeID"]})(_inspect)
-    return task.remote(
-        node["NodeID"], bool(node["Resources"].get("CPU")), needs, check and ray.cloudpickle.dumps(check)
-    )
+def name_of(node: Node) -> str:
+    return f"{node['NodeManagerHostname']} (node {node['NodeID'][:8]}, {node['NodeManagerAddress']})"
 
 
-def refuse_problems(reports: Sequence[NodeReport], may_grow: bool, more: Sequence[str] = ()) -> None:
-    nodes_by_problem, versions, holders = defaultdict(list), defaultdict(set), defaultdict(list)
+def inspect(node: Node, needs: Needs, check: Callable[[bool], None] | None = None) -> Any:
+    """A future of the node's report. `check` runs there if the node is to train, and is told if it has GPUs.
+
+    A task that reserves no GPU sees them all. Its process then ends, and so frees their memory.
+    """
+    task = on_node(_inspect, node["NodeID"], max_calls=1)
+    return task.remote(name_of(node), node["Resources"], needs, check and ray.cloudpickle.dumps(check))
+
+
+def on_own_disk(folder: str) -> str:
+    return f"{folder} is on one node's own disk, which other nodes cannot see. Use s3:// or a network file system."
+
+
+def refusal(reports: Iterable[NodeReport], more: Sequence[str] = ()) -> AroError:
+    """It lists each problem once, with the nodes that have it."""
+    nodes_by_problem = defaultdict(list)
     for report in reports:
         for problem in report.problems:
             nodes_by_problem[problem].append(report.name)
-        for package, version in report.versions.items():
-            versions[package].add(version)
-        for location in report.on_own_disk:
-            holders[location].append(report.name)
     problems = [f"{_some(names)}: {problem}" for problem, names in nodes_by_problem.items()]
-    problems += [
-        f"The workers have different versions of {package}: {', '.join(sorted(found))}."
-        for package, found in versions.items()
-        if len(found) > 1
-    ]
-    # One node may have it on its own disk, and export it to the others.
-    problems += [
-        f"{location} is on one node's own disk, which other nodes cannot see. Use s3:// or a network file system."
-        for location, names in holders.items()
-        if len(names) > 1 or (may_grow and len(reports) == 1)
-    ]
-    if problems or more:
-        raise AroError(listed("The cluster cannot run this search:", [*problems, *more]))
+    return AroError(listed("The cluster cannot run this search:", [*problems, *more]))
 
 
 def _some(names: list[str], most: int = 3) -> str:
@@ -94,12 +90,12 @@ def _some(names: list[str], most: int = 3) -> str:
     return f"On {', '.join(names[:most])}{rest}"
 
 
-def _inspect(node_id: str, trains: bool, needs: Needs, check: bytes | None) -> NodeReport:
-    report = NodeReport(f"{socket.gethostname()} (node {node_id[:8]})")
+def _inspect(name: str, resources: Mapping[str, float], needs: Needs, check: bytes | None) -> NodeReport:
+    report, trains = NodeReport(name), bool(resources.get("CPU"))
     if sys.version_info < (3, 11):  # noqa: UP036
         report.problems.append(f"Python is {sys.version.split()[0]}, and aro needs 3.11 or later.")
     for requirement in map(Requirement, needs.requirements):
-        trainer = next((name for name in _TRAINERS if requirement.name.startswith(name)), None)
+        trainer = next((each for each in _TRAINERS if requirement.name.startswith(each)), None)
         if trainer and not trains:
             continue
         if not (version := _installed(requirement.name)):
@@ -108,14 +104,17 @@ def _inspect(node_id: str, trains: bool, needs: Needs, check: bytes | None) -> N
             report.problems.append(f"{requirement.name} is {version}, and aro needs {requirement.specifier}.")
         elif trainer:
             report.versions[trainer] = Version(version).public
-    report.problems += _storage_problems(needs, trains)
+    storage = list(_storage_problems(needs, trains))
+    report.may_pass = bool(storage and not report.problems)
+    report.problems += storage
     folders = [location for location in (needs.run, needs.shards) if not is_remote(location)]
     report.on_own_disk = [each for each in folders if not each.startswith(f"{needs.run}/") and _is_local(each)]
     if check and trains and not report.problems:
         try:
-            ray.cloudpickle.loads(check)()
+            ray.cloudpickle.loads(check)(bool(resources.get("GPU")))
         except Exception as error:
             report.problems.append(redacted(str(error)))
+            report.may_pass = isinstance(error, StoreError)
     return report
 
 

@@ -1,25 +1,23 @@
 """Mending a damaged shard or weights file from a node whose cache has a sound copy."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import ray
 from ray.exceptions import RayError
 
+from aro_cluster.tune.placing import on_node
 from aro_datasets.cache import restore
 from aro_datasets.store import worker_store
 
 _SECONDS_FOR_A_NODE = 120
 
 
-def repair(location: str, key: str) -> bool:
-    for node in ray.nodes():
-        if node["Alive"]:
-            task = ray.remote(num_cpus=0, max_retries=0, label_selector={"ray.io/node-id": node["NodeID"]})(
-                _restore
-            )
-            with suppress(RayError):
-                if ray.get(task.remote(location, key), timeout=_SECONDS_FOR_A_NODE):
-                    return True
+def repair(location: str, key: str, nodes: Iterable[str]) -> bool:
+    for node in nodes:
+        with suppress(RayError):
+            if ray.get(on_node(_restore, node).remote(location, key), timeout=_SECONDS_FOR_A_NODE):
+                return True
     return False
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from ray import tune
 from ray.tune.experiment import Trial
-from ray.tune.result import DONE
 from ray.tune.schedulers import FIFOScheduler
 
 from aro_cluster.run.assignments import assignment_of
@@ -15,6 +14,7 @@ from aro_cluster.search.search import Search
 from aro_cluster.tune.messages import message_in
 from aro_cluster.tune.searcher import AROSearch
 from aro_cluster.tune.supervisor import Supervisor
+from aro_cluster.tune.worker_deaths import survive_memory_kills
 from aro_datasets.errors import AroError
 
 
@@ -51,10 +51,11 @@ class RunSearcher(_NotSaved, AROSearch):
     def _config(self, candidate: Candidate) -> dict[str, Any]:
         coordinator, capacity, trial = self._supervisor.coordinator, self._supervisor.capacity, candidate.trial
         share = capacity.share
-        assignment = assignment_of(coordinator.run, trial, share.threads, share.devices)
+        assignment = assignment_of(coordinator.run, trial, share.threads, share.devices, bool(share.per_gpu))
         return {
             "trial": trial,
             "resources": share.request(coordinator.places(trial)),
+            "nodes": capacity.selector,
             "hosts": capacity.hosts.name if capacity.hosts and share.per_gpu else None,
             "assignment": msgspec.json.encode(assignment).decode(),
         }
@@ -68,7 +69,9 @@ class RunScheduler(_NotSaved, FIFOScheduler):
         self._supervisor = supervisor
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._supervisor.controller = tune_controller
+        if self._supervisor.controller is None:
+            self._supervisor.controller = tune_controller
+            survive_memory_kills(tune_controller)
         self._supervisor.added(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
@@ -81,7 +84,7 @@ class RunScheduler(_NotSaved, FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         supervisor = self._supervisor
-        if result.get("kind") != AtCheckpoint.__name__ or result.get(DONE) or not supervisor.is_current(trial):
+        if result.get("kind") != AtCheckpoint.__name__ or result.get("done") or not supervisor.is_current(trial):
             return self.CONTINUE
         message = message_in(result)
         assert isinstance(message, AtCheckpoint)

@@ -17,13 +17,13 @@ from aro_cluster.run.spec import seconds_in
 from aro_cluster.run.trial import Notice
 from aro_cluster.run.watchdog import Watchdog
 from aro_cluster.tune.capacity import Capacity
-from aro_cluster.tune.messages import Began, Message, Unreachable
+from aro_cluster.tune.messages import Began, Damaged, Message, NodeFault
 from aro_cluster.tune.repair import repair
+from aro_cluster.tune.worker_deaths import OUT_OF_MEMORY, cause_of_death
 from aro_datasets.errors import AroError
 
 _WATCH_SECONDS = 0.5
 _MOST_REPAIRS = 3
-_MAX_CAUSE = 400
 
 
 class Supervisor:
@@ -76,43 +76,53 @@ class Supervisor:
             case Began():
                 self._nodes[trial] = message.node
                 self._watchdog.began(trial, coordinator.run.length(trial))
+                self._clear_if_aside(message.node)  # Tune may have placed it just before.
             case TrialProgress():
                 self._watchdog.heard(trial)
                 coordinator.progressed(message)
             case Notice():
                 self._ownership.log.add(message.text)
             case TrialEnded():
-                self.release(trial)
+                if (node := self.release(trial)) and not message.broke:
+                    self.capacity.nodes.ended_a_trial(node)
                 coordinator.ended(message)
-            case Unreachable():
+            case Damaged():
                 self.release(trial)
                 self._repair(trial, message)
                 coordinator.hand_back(trial)
-            case None:
-                cause = " ".join(str(attempt.get_error()).split())[-_MAX_CAUSE:]
+            case NodeFault():
+                self.release(trial)
+                coordinator.hand_back(trial)
+                self.capacity.blame(message)
+                self._clear_if_aside(message.node)
                 self._watch_cluster()
-                coordinator.worker_died(trial, cause, self.release(trial), self.capacity.lost)
+            case None:
+                self._watch_cluster()
+                self._worker_died(trial, cause_of_death(attempt))
 
-    def _repair(self, trial: int, message: Unreachable) -> None:
-        if message.damaged and self._repairs[message.damaged] < _MOST_REPAIRS * max(self.capacity.slots, 1):
-            self._repairs[message.damaged] += 1
-            if repair(*message.damaged):
-                self._ownership.log.add(
-                    f"{'/'.join(message.damaged)} was damaged, and is restored from a node's cache."
-                )
-                return
-        raise AroError(
-            f"A worker could not read or write what trial {trial} needs: {message.cause}\n"
-            "Every node must reach the run and its shards. Use `aro resume` once they do, "
-            "or, if the data has moved, repeat the `aro search` command with the new --data."
-        )
+    def _worker_died(self, trial: int, cause: str) -> None:
+        capacity, coordinator = self.capacity, self.coordinator
+        if cause is OUT_OF_MEMORY:
+            self._ownership.log.add(f"The worker of trial {trial} died. {cause}")
+        coordinator.worker_died(trial, cause, self.release(trial), capacity.nodes.lost)
+        if capacity.hosts and trial in coordinator.run.ended:
+            capacity.hosts.let_go(trial)
+
+    def _repair(self, trial: int, damaged: Damaged) -> None:
+        where = damaged.location, damaged.key
+        self._repairs[where] += 1
+        may_try = self._repairs[where] <= _MOST_REPAIRS * max(self.capacity.slots, 1)
+        if not (may_try and repair(*where, self.capacity.nodes.usable)):
+            raise AroError(f"A worker could not read what trial {trial} needs: {damaged.cause}")
+        self._ownership.log.add(f"{'/'.join(where)} was damaged, and is restored from a node's cache.")
 
     def _watch_cluster(self) -> None:
-        capacity, before = self.capacity, self.capacity.share.request()
+        capacity = self.capacity
+        before = capacity.share.request(), capacity.selector
         waiting = {trial: attempt for trial, attempt in self._attempts.items() if attempt.status == Trial.PENDING}
         capacity.update(self.coordinator.demand, bool(waiting))
         self.coordinator.per_gpu = capacity.share.per_gpu or 1
-        if capacity.share.request() != before or len(self._attempts) > capacity.slots:
+        if (capacity.share.request(), capacity.selector) != before or len(self._attempts) > capacity.slots:
             # The places that they wait for may no longer exist.
             for trial, attempt in waiting.items():
                 self.release(trial)
@@ -122,9 +132,22 @@ class Supervisor:
 
     def _watch_trials(self, seconds: float) -> None:
         for trial, silence in self._watchdog.tick(seconds).items():
-            if actor := self._attempts[trial].temporary_state.ray_actor:
-                ray.kill(actor)
+            self._kill_worker(trial)
             if self.capacity.hosts:
                 self.capacity.hosts.end_host_of(trial)
-            self.release(trial)
             self.coordinator.hung(trial, silence)
+
+    def _clear_if_aside(self, node: str) -> None:
+        """The node's trials go on elsewhere from their checkpoints."""
+        if node not in self.capacity.nodes.aside:
+            return
+        for trial in [trial for trial, place in self._nodes.items() if place == node]:
+            self._kill_worker(trial)
+            self.coordinator.hand_back(trial)
+        if self.capacity.hosts:
+            self.capacity.hosts.end_hosts_on(node)
+
+    def _kill_worker(self, trial: int) -> None:
+        if actor := self._attempts[trial].temporary_state.ray_actor:
+            ray.kill(actor)
+        self.release(trial)

@@ -14,8 +14,8 @@ from aro_cluster.objectives import Assignment, Objective
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.trial import Event, run_trial
 from aro_cluster.tune.gpu_hosts import run_on_host
-from aro_cluster.tune.messages import Began, Unreachable, as_result
-from aro_datasets.errors import DamagedObjectError, StoreError
+from aro_cluster.tune.messages import Began, as_result, fault_of
+from aro_datasets.errors import StoreError, UnusableGpuError
 from aro_datasets.store import worker_store
 
 _trial_thread = cache(partial(ThreadPoolExecutor, 1, "aro-trial"))
@@ -30,9 +30,8 @@ def trainable(config: dict[str, Any], objective: Objective, run_location: str) -
         with closing(events):
             for event in events:
                 tune.report(as_result(event))
-    except StoreError as error:
-        damaged = (error.location, error.key) if isinstance(error, DamagedObjectError) else None
-        tune.report(as_result(Unreachable(str(error), damaged)))
+    except (StoreError, UnusableGpuError) as error:
+        tune.report(as_result(fault_of(error)))
         return
     if not hosts and isinstance(event, TrialEnded) and event.status == "failed":
         raise RuntimeError(event.cause)  # This makes Tune discard the worker, whose state is in doubt.

@@ -1,8 +1,14 @@
 """A training function that sleeps, and logs each epoch with the node that ran it."""
 
+import errno
 import os
 import time
 from pathlib import Path
+
+FAULT = os.environ.get("CHEAP_FAULT")
+"""Of the node."""
+if FAULT == "import":
+    raise ImportError("no libcheap")
 
 
 def score(x, epoch, epochs):
@@ -10,6 +16,8 @@ def score(x, epoch, epochs):
 
 
 def train(values, trial):
+    if FAULT == "full disk":
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if values.get("reads_data"):
         assert trial.data.exists()
     if trial.number == values.get("leaks_in"):

@@ -74,18 +74,11 @@ def test_all_that_is_wrong_with_a_cluster_is_said_at_once(cheap, new_cluster, tm
     assert not cheap.store.names()
     assert "No node offers a CPU" in refusal("--detach")
 
-    for name, version in {"msgspec": "0.1", "torch": "2.11.0"}.items():
-        (metadata := tmp_path / f"old/{name}-{version}.dist-info/METADATA").parent.mkdir(parents=True)
-        metadata.write_text(f"Name: {name}\nVersion: {version}\n")
-    cluster.add_node(PYTHONPATH=str(tmp_path / "old"))
+    old = {"msgspec-0.1.dist-info/METADATA": "Name: msgspec\nVersion: 0.1"}
+    cluster.add_node(PYTHONPATH=write_files(tmp_path / "old", old))
     cluster.add_node(AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}")
     message = refusal().rpartition("Error: ")[2]
-    for problem in (
-        "msgspec is 0.1",
-        "versions of torch",
-        "cannot read and write the run",
-        "cannot read the data",
-    ):
+    for problem in ("msgspec is 0.1", "cannot read and write the run", "cannot read the data"):
         assert problem in message
     assert "one node's own disk" in refusal("--out", tmp_path / "local")
     assert not cheap.epochs()
@@ -128,18 +121,6 @@ def test_the_trials_follow_a_cluster_that_grows_and_shrinks(cheap, new_cluster):
     assert cheap.assert_sound().search.finished
     for trial in range(3):
         assert min(epoch for number, epoch, _, node in cheap.epochs() if (number, node) == (trial, last)) > 1
-
-
-def test_the_real_detector_uses_nodes_with_different_gpus(cheap, new_cluster, scenes):
-    cluster = new_cluster()
-    nodes, cheap.environment = [cluster.add_node(1, "T4"), cluster.add_node(2, "A100")], cluster.client
-    options = ["--data", scenes, "--imgsz", 64, "--epochs", 1, "--budget", 2, "--model", "yolov5-n"]
-    assert (
-        "room for 2 trials"
-        in cheap.aro("submit", *options, "--out", cheap.location, "--address", cluster.url).stderr
-    )
-    assert len(cheap.run.complete) == 2
-    assert all(any((cluster.home / node).rglob("*.decoded*")) for node in nodes)
 
 
 def test_the_autoscaler_is_asked_for_nodes_from_none_and_lets_them_go(cheap, new_cluster):

@@ -4,6 +4,7 @@ import duckdb
 import pandas as pd
 import psutil
 import pytest
+import ray
 
 from aro_cluster.run.conclusion import conclusion_of
 from aro_cluster.run.coordinator import trial_seed
@@ -11,7 +12,7 @@ from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.state import Run
 from aro_cluster.tune.driver import drive
 from aro_datasets.errors import AroError, StoreError
-from support import TWO_AXES, ToyObjective, new_run, read_table, wait_for
+from support import TWO_AXES, ToyObjective, aro, new_run, read_table, wait_for
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -76,6 +77,7 @@ def test_bad_trials_are_recorded_and_the_search_goes_on(dataset, tmp_path):
     assert [row["fitness"] is None for row in trials] == [False, True, True, True, False, False]
     for row, cause in zip(trials[1:4], ["KeyError: 'no such layer'", "nan", "worker died 3 times"], strict=True):
         assert cause in row["cause"]
+    assert "lack of memory. For the latter: Use fewer --slots" in trials[3]["cause"]
     assert [epoch for seed, epoch, _, _ in objective.trained() if seed == trial_seed(0, 4)] == [1, 2, 2, 3]
 
 
@@ -121,3 +123,9 @@ def test_a_failed_journal_write_is_not_swallowed(dataset, tmp_path, monkeypatch,
     with pytest.raises(StoreError, match="No space"):
         search(run, ToyObjective(tmp_path / "log"), slots=1)
     assert list(run.started) == [0]
+
+
+def test_the_real_detector_on_a_cluster_joined_by_address(scenes, tmp_path):
+    options = ["--imgsz", 64, "--epochs", 1, "--budget", 2, "--address", ray.get_runtime_context().gcs_address]
+    assert "The cluster has room" in aro("search", "--data", scenes, "--out", tmp_path / "run", *options).stderr
+    assert [row["status"] for row in read_table(tmp_path / "run")] == ["complete"] * 2

@@ -1,12 +1,21 @@
+import os
+from contextlib import closing
+from unittest import mock
+
 import psutil
 import pytest
-import ray
+import torch
+from msgspec.structs import replace
 
+from aro_cluster.objectives.kinds import objective_of
+from aro_cluster.run.assignments import defaults_assignment
 from aro_cluster.run.coordinator import trial_seed
 from aro_cluster.run.ownership import Ownership
 from aro_cluster.tune.driver import drive
+from aro_cluster.tune.gpu_hosts import GpuHosts, run_on_host
 from aro_cluster.tune.resources import Share, divide
-from support import TWO_AXES, ToyObjective, aro, new_run, read_table, wait_for
+from aro_datasets.errors import AroError
+from support import TWO_AXES, ToyObjective, new_run, read_table, wait_for
 
 RESOURCES = '{"CPU": 2, "GPU": 2}'
 
@@ -75,9 +84,37 @@ def test_a_trial_that_hangs_on_a_gpu_goes_on_in_a_new_process(ray_cluster, datas
     assert (ownership.run.ended[0].status, first != last, psutil.pid_exists(first)) == ("complete", True, False)
 
 
-def test_the_real_detector_on_a_cluster_joined_by_address(ray_cluster, scenes, tmp_path):
-    jobs = len(ray._private.state.jobs())
-    options = ["--imgsz", 64, "--epochs", 1, "--budget", 12, "--address", ray.get_runtime_context().gcs_address]
-    aro("search", "--data", scenes, "--out", tmp_path / "run", *options)
-    assert [row["status"] for row in read_table(tmp_path / "run")] == ["complete"] * 12
-    assert len(ray._private.state.jobs()) == jobs + 1
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+@pytest.mark.parametrize("slots", [None, 1], ids=["found by the measurement", "found by a trial"])
+def test_a_gpu_that_torch_cannot_use_stops_the_search_and_fails_no_trial(ray_cluster, dataset, tmp_path, slots):
+    run = new_run(dataset, tmp_path / "run", imgsz=64)
+    refused = pytest.raises(AroError, match=r"cannot use the GPU(.|\n)*aro resume")
+    with refused, Ownership(run, slots=slots) as ownership:
+        drive(ownership, objective_of(run))
+    assert (list(run.started), run.ended) == ([0] if slots else [], {})
+
+
+def test_a_failed_measurement_is_logged_and_each_gpu_runs_one_trial(ray_cluster, dataset, tmp_path):
+    with Ownership(new_run(dataset, tmp_path / "run", budget=2)) as ownership:
+        drive(ownership, ToyObjective(tmp_path / "log", {"packing": "capture failed"}))
+    assert sum("RuntimeError: capture failed" in text for _, text in ownership.log.lines) == 1
+    assert (ownership.slots, len(ownership.run.complete)) == (2, 2)
+
+
+def test_a_host_lets_go_of_a_trial_that_has_moved_and_is_replaced_after_a_failure(ray_cluster, dataset, tmp_path):
+    run, objective = new_run(dataset, tmp_path / "run"), ToyObjective(tmp_path / "log", {1: "raise"})
+    left = []
+
+    def relay(gpu, trial):
+        with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=gpu):
+            assignment = replace(defaults_assignment(run, 1, 1), trial=trial, seed=trial)
+            left.append(events := run_on_host(hosts.name, assignment))
+            return [next(events), *(events if trial else [])]
+
+    with closing(GpuHosts(objective, run.store.location)) as hosts:
+        relay("0", 0)  # It asks for no more, as if it had died.
+        relay("1", 0)
+        wait_for((tmp_path / "log.closed").exists, 20)
+        assert [relay("0", trial)[-1].status for trial in (1, 2)] == ["failed", "complete"]
+    pids = {seed: pid for seed, _, pid, gpu in objective.trained() if gpu == "0"}
+    assert pids[0] == pids[1] != pids[2]

@@ -1,0 +1,67 @@
+"""How many trials suit each type of GPU, measured once for each type."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from aro_cluster.run.assignments import defaults_assignment
+from aro_cluster.run.ownership import Ownership
+from aro_cluster.tune.gpu_hosts import GpuHosts
+from aro_cluster.tune.messages import Damaged, NodeFault
+from aro_cluster.tune.placing import cause_of, ready
+from aro_cluster.tune.resources import divide
+
+_LEAST_ROUNDS = 3
+"""Trials that run together cannot learn from each other, so packing leaves the search this many turns."""
+_TYPE = "accelerator_type:"
+
+
+class GpuPackings:
+    def __init__(self, ownership: Ownership, blame: Callable[[NodeFault], None]) -> None:
+        self._ownership, self._blame = ownership, blame
+        self._counts: dict[str, int] = {}
+        self._measuring: dict[str, tuple[Any, set[str]]] = {}
+        """The future, and the nodes that it may run on."""
+
+    @property
+    def fewest(self) -> int:
+        return min(self._counts.values(), default=1)
+
+    def measure(self, hosts: GpuHosts, nodes: Mapping[str, Mapping[str, float]]) -> bool:
+        """`nodes` has the resources of each usable GPU node. Returns whether to call again for a result."""
+        by_type = defaultdict(set)
+        for node, resources in nodes.items():
+            by_type[next((name for name in resources if name.startswith(_TYPE)), "")].add(node)
+        for kind, (future, asked) in list(self._measuring.items()):
+            if not asked <= by_type[kind]:  # It would fail, or wait, for a node that has gone.
+                ray.cancel(self._measuring.pop(kind)[0], force=True)
+            elif ready([future]):
+                self._take(kind, self._measuring.pop(kind)[0])
+                return True  # A node may have been set aside.
+        for kind in by_type.keys() - self._counts.keys() - self._measuring.keys():
+            if by_type[kind]:
+                run, share = self._ownership.run, divide(list(nodes.values()), None)
+                most = run.likely_trainings // (_LEAST_ROUNDS * share.devices)
+                most = min(most, self._ownership.driver.slots or run.budget)
+                assignment = defaults_assignment(run, share.threads, share.devices, gpu=True)
+                self._measuring[kind] = hosts.trials_at_once(assignment, most, by_type[kind]), by_type[kind]
+        return bool(self._measuring)
+
+    def _take(self, kind: str, future: Any) -> None:
+        try:
+            result = ray.get(future)
+        except RayError as error:
+            result = cause_of(error)
+        if isinstance(result, NodeFault):
+            self._blame(result)
+        elif isinstance(result, int):
+            self._counts[kind] = result
+        else:
+            self._counts[kind] = 1
+            self._ownership.log.add(
+                f"Measuring how many trials suit one {kind.removeprefix(_TYPE) or 'GPU'} failed, so each GPU runs "
+                f"one at a time. {result.cause if isinstance(result, Damaged) else result}"
+            )

@@ -1,0 +1,36 @@
+"""Running things on chosen nodes of a cluster."""
+
+from collections.abc import Collection
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+_NODE_ID = "ray.io/node-id"
+
+
+def among(nodes: Collection[str]) -> dict[str, str]:
+    """The label selector for these nodes."""
+    return {_NODE_ID: f"in({','.join(sorted(nodes))})"}
+
+
+def apart_from(nodes: Collection[str]) -> dict[str, str]:
+    """The label selector for all other nodes, including those that the autoscaler has yet to start."""
+    return {_NODE_ID: f"!{among(nodes)[_NODE_ID]}"} if nodes else {}
+
+
+def on_node(target: Any, node: str, **options: Any) -> Any:
+    """A function or class as a Ray task or actor on that node. It reserves no CPU, and is not retried."""
+    retries = {} if isinstance(target, type) else {"max_retries": 0}
+    return ray.remote(num_cpus=0, label_selector={_NODE_ID: node}, **retries, **options)(target)
+
+
+def ready(futures: Collection[Any]) -> set[Any]:
+    """Those that `ray.get` would not wait for."""
+    return set(ray.wait(list(futures), num_returns=len(futures), timeout=0)[0]) if futures else set()
+
+
+def cause_of(error: RayError) -> str:
+    """Why a task failed, on one line and without a traceback."""
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    return " ".join(f"{type(cause).__name__}: {cause}".split())[:400]
