@@ -73,6 +73,15 @@ def test_a_stage_has_the_time_that_earlier_ones_left(tmp_path):
     assert run_stages(stages, tmp_path, tmp_path)
 
 
+def test_a_part_that_two_stages_list_runs_once_and_beside_both(tmp_path):
+    from gpu_check.runner import Part, Stage, run_stages
+
+    long = Part("long", ["sh", "-c", 'echo begun; until [ -e "$0/go" ]; do sleep 0.1; done', tmp_path])
+    stages = [Stage(0.1, [long]), Stage(20, [Part("go", ["touch", tmp_path / "go"]), long])]
+    assert run_stages(stages, tmp_path, tmp_path)
+    assert (tmp_path / "log.txt").read_text().count("begun") == 1
+
+
 def test_stopping_the_check_ends_its_part_and_keeps_the_results(scenes, tmp_path):
     command = [FOLDER / "gpu-check", scenes, "--cpu", "--out", tmp_path]
     check = psutil.Popen(command, env=os.environ | WITHOUT_GPU)

@@ -28,31 +28,34 @@ _GPU_SECONDS, _CPU_SECONDS = 465, 1800
 _FIND_GPU = "import torch; raise SystemExit(not torch.cuda.is_available())"
 
 
-def _stages(part: Callable[..., Part], gpu: bool) -> list[Stage]:
+def _stages(part: Callable[..., Part]) -> list[Stage]:
     """The most telling first. The seconds are shares of the whole."""
-    tests = [
-        part(f"tests-{each}", "cuda_tests:run", f"{each} and not compiled") for each in ("bf16", "fp16", "fp32")
+    precisions = "bf16", "fp16", "fp32"
+    tests = [part(f"tests-{each}", "cuda_tests:run", f"{each} and not compiled") for each in precisions]
+    # Compiling takes minutes and leaves the GPU idle, so it goes on beside all that is not timed.
+    compiling = [
+        part("self-check-compiled", "commands:compiled_self_check"),
+        part("tests-compiled", "cuda_tests:run", "compiled"),
     ]
-    tests.append(part("tests-compiled", "cuda_tests:run", "compiled"))
-    if gpu:  # A long search compiles by default, but only there.
-        tests.append(part("doctor-compiled", "commands:compiling_doctor"))
+    compiling = [each._replace(command=["nice", *each.command]) for each in compiling]
+    search = part("search", "commands:search")._replace(logs="ray/session_2*/logs/worker-*.err")
     return [
-        Stage(70, [part("doctor", "commands:doctor")]),
-        Stage(30, [part("train", "commands:train")]),
-        Stage(15, [part("eval", "commands:evaluate")]),
-        Stage(15, [part("predict", "commands:predict")]),
-        Stage(65, [part("search", "commands:search")._replace(logs="ray/session_2*/logs/worker-*.err")]),
-        Stage(85, tests),
-        Stage(30, [part("ours", "speed:time_row")]),
-        Stage(45, [part("peer", "speed:time_row")]),
-        Stage(55, [part("ours-packed", "speed:time_row")]),
-        Stage(55, [part("peer-packed", "speed:time_row")]),
+        Stage(65, [part("doctor", "commands:doctor")]),
+        Stage(30, [part("train", "commands:train"), *compiling]),
+        Stage(15, [part("eval", "commands:evaluate"), *compiling]),
+        Stage(15, [part("predict", "commands:predict"), *compiling]),
+        Stage(65, [search, *compiling]),
+        Stage(65, [*tests, *compiling]),
+        Stage(35, [part("ours", "speed:time_row")]),
+        Stage(55, [part("peer", "speed:time_row")]),
+        Stage(60, [part("ours-packed", "speed:time_row")]),
+        Stage(60, [part("peer-packed", "speed:time_row")]),
     ]
 
 
 def _chosen(stages: list[Stage], names: tuple[str, ...], seconds: float) -> list[Stage]:
     """The named parts, or all, with the whole time shared among them."""
-    refuse_unknown(names, [part.name for stage in stages for part in stage.parts], "part")
+    refuse_unknown(names, {part.name: part for stage in stages for part in stage.parts}, "part")
     kept = [(stage.seconds, [part for part in stage.parts if part.name in names or not names]) for stage in stages]
     total = sum(share for share, parts in kept if parts)
     return [Stage(seconds * share / total, parts) for share, parts in kept if parts]
@@ -82,7 +85,7 @@ def main(data: str, out: Path, cpu: bool, names: tuple[str, ...], seconds: int |
             ARO_CACHE_DIR=f"{scratch}/cache", RAY_TMPDIR=scratch, CUDA_VISIBLE_DEVICES="" if cpu else first_gpu
         )
         try:
-            stages = _chosen(_stages(part, not cpu), names, seconds or (_CPU_SECONDS if cpu else _GPU_SECONDS))
+            stages = _chosen(_stages(part), names, seconds or (_CPU_SECONDS if cpu else _GPU_SECONDS))
             open_dataset(data).refuse_errors()
         except AroError as error:
             raise click.ClickException(str(error)) from error

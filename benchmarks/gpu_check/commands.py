@@ -3,7 +3,7 @@
 import io
 import itertools
 import json
-import os
+import math
 import statistics
 from collections import Counter
 from contextlib import redirect_stdout
@@ -31,11 +31,21 @@ def doctor(task: Task) -> None:
     _require_mode(task, report["check"], "graphs")
 
 
-def compiling_doctor(task: Task) -> None:
-    os.environ["ARO_CACHE_DIR"] = str(task.path(task.part))  # Or it would replace the answer that others use.
-    check = json.loads(_aro(task, "doctor", "--json", "--compile"))["check"]
+def compiled_self_check(task: Task) -> None:
+    """What a long search does first. `aro doctor --compile` would compile a second time, to measure its speed."""
+    from aro_detector.runtime import start_runtime, wished_mode
+
+    skip_a_hung_self_check(task)
+    runtime = start_runtime(images=math.inf)
+    check = {
+        "device": runtime.device_name,
+        "mode": runtime.mode,
+        "packs": runtime.packs,
+        "reasons": runtime.reasons,
+    }
     task.record(check=check)
-    _require_mode(task, check, "compiled with graphs")
+    compiles = wished_mode(runtime.device, TrainOptions(), math.inf).compiled  # Not on a CPU or an old GPU.
+    _require_mode(task, check, "compiled with graphs" if compiles else "graphs")
 
 
 def skip_a_hung_self_check(task: Task) -> None:
@@ -71,7 +81,7 @@ def train(task: Task) -> None:
 
 def evaluate(task: Task) -> None:
     scores = json.loads(_aro(task, "eval", _weights(task), "--data", task.data, "--json"))
-    task.record(**{name: scores[name] for name in ("device", "map50", "map50_95", "confidence", "fps")})
+    task.record(**{name: scores[name] for name in ("device", "map50", "map50_95", "confidence")})
     _require_gpu_used(task)
     if trained := _training(task):
         task.require(abs(scores["map50"] - trained["map50"]) <= _MAP_TOLERANCE, "Its mAP50 is not the training's.")
@@ -84,7 +94,7 @@ def predict(task: Task) -> None:
         (source / f"{number}{Path(sample.name).suffix}").write_bytes(sample.image)
     # So short a training is sure of nothing, so the threshold follows the one that scored best.
     best = task.facts_of("eval").get("confidence") if _training(task) else None
-    threshold = DEFAULT_CONFIDENCE if best is None else max(best / 2, 0.001)
+    threshold = DEFAULT_CONFIDENCE if best is None else max(0.8 * best, 0.001)
     _aro(task, "predict", _weights(task), source, "--out", out, "--conf", threshold, "--heatmaps")
     boxes = pq.read_table(out / "predictions.parquet").num_rows
     task.record(boxes=boxes)

@@ -1,5 +1,6 @@
 """Runs parts in processes of their own, each under a time limit."""
 
+import math
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from typing import NamedTuple
 import click
 from processes import ProcessTree
 
-from gpu_check.results import LOG, OUT_OF_TIME, PASSED, RESULTS, SUMMARY, record, recorded, summary
+from gpu_check.results import LOG, OUT_OF_TIME, PASSED, RESULTS, SUMMARY, record, summary
 
 _POLL_SECONDS = 0.2
 _STACK_DUMP_SECONDS = 0.5
@@ -30,30 +31,36 @@ class Part(NamedTuple):
 class Stage(NamedTuple):
     seconds: float
     parts: Sequence[Part]
-    """They run side by side."""
+    """They run side by side. One that the next stage lists too is not waited for, and goes on there."""
 
 
 def run_stages(stages: Sequence[Stage], out: Path, scratch: Path) -> bool:
     """Whether every part passed. A stage always has its own seconds, and also those that earlier ones left."""
     for name in (RESULTS, LOG):
         (out / name).write_bytes(b"")
-    for part in (part for stage in stages for part in stage.parts):
-        record(out, part.name, status="not run")
-    due, passed = time.monotonic(), True
-    for stage in stages:
-        due = max(due, time.monotonic()) + stage.seconds
-        with ExitStack() as stack:
-            running = [stack.enter_context(_Running(part, out, scratch)) for part in stage.parts]
-            while running := [each for each in running if not each.ended(due)]:
+    last_stage = {part.name: number for number, stage in enumerate(stages) for part in stage.parts}
+    for name in last_stage:
+        record(out, name, status="not run")
+    due, begun = time.monotonic(), {}
+    with ExitStack() as stack:
+        for number, stage in enumerate(stages):
+            due = max(due, time.monotonic()) + stage.seconds
+            for part in (each for each in stage.parts if each.name not in begun):
+                begun[part.name] = stack.enter_context(_Running(part, out, scratch))
+            awaited = [name for name in begun if last_stage[name] == number]
+            while not all(begun[name].status for name in awaited):
                 time.sleep(_POLL_SECONDS)
-        passed &= all(recorded(out)[part.name]["status"] == PASSED for part in stage.parts)
-    return passed
+                for name, each in begun.items():
+                    each.watch(due if name in awaited else math.inf)
+    return all(each.status == PASSED for each in begun.values())
 
 
 class _Running:
     def __init__(self, part: Part, out: Path, scratch: Path) -> None:
         self._part, self._out, self._scratch = part, out, scratch
-        self._began, self._aborted, self._done = time.monotonic(), 0.0, False
+        self._began, self._aborted = time.monotonic(), 0.0
+        self.status: str | None = None
+        """None until it has ended."""
         self._report("running")
         descriptor, name = tempfile.mkstemp(dir=scratch)
         self._output = Path(name).open("rb")  # noqa: SIM115
@@ -70,12 +77,14 @@ class _Running:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if not self._done:
+        if not self.status:
             self._end("interrupted")
         self._output.close()
 
-    def ended(self, due: float) -> bool:
+    def watch(self, due: float) -> None:
         """Call this often. It ends the part if its time is up."""
+        if self.status:
+            return
         self._tree.members()
         self._log(self._output.read())
         code, now = self._tree.leader.poll(), time.monotonic()
@@ -87,10 +96,9 @@ class _Running:
         elif now > due:
             self._aborted = now
             self._tree.send(signal.SIGABRT)  # Python then prints where each thread stood.
-        return self._done
 
     def _end(self, status: str) -> None:
-        self._done = True
+        self.status = status
         self._tree.kill()
         self._log(self._output.read())
         if self._part.logs and status != PASSED:
