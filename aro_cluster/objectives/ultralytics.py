@@ -1,8 +1,7 @@
 """Ultralytics' trainer as an objective. Each trial has a process of its own, since theirs gather memory."""
 
-import importlib.util
-import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -14,12 +13,14 @@ from typing import Any
 from aro_cluster.objectives import Assignment
 from aro_cluster.objectives.base import RunObjective, StartingFile
 from aro_cluster.objectives.space_edits import SpaceAndDefaults
+from aro_cluster.objectives.ultralytics_process import send
 from aro_cluster.objectives.ultralytics_space import training_arguments, ultralytics_space
 from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import RunSpec
+from aro_cluster.versions import require_ultralytics
 from aro_datasets.cache import cache_folder
 from aro_datasets.dataset import Summary
-from aro_datasets.errors import AroError, missing_extra
+from aro_datasets.errors import AroError
 from aro_datasets.store import is_remote, read_location
 from aro_datasets.yolo_folder import CachedYolo
 from aro_detector.metrics import Scorer
@@ -31,29 +32,33 @@ class _Process:
     """Answers calls to an `ultralytics_process.Session`. It ends when this object or this process does."""
 
     def __init__(self, threads: int) -> None:
+        require_ultralytics()
         scratch = tempfile.TemporaryDirectory(prefix="aro-ultralytics-")
         self.folder = Path(scratch.name)
         (home := cache_folder() / "ultralytics").mkdir(parents=True, exist_ok=True)
-        self._pipe, far_end = multiprocessing.Pipe()
-        module = "aro_cluster.objectives.ultralytics_process"
-        command = [sys.executable, "-m", module, str(far_end.fileno()), scratch.name, str(threads)]
-        with (self.folder / "log").open("wb") as log, far_end:
+        command = [sys.executable, "-m", "aro_cluster.objectives.ultralytics_process", scratch.name, str(threads)]
+        settings = {
+            "PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path),
+            "OMP_NUM_THREADS": str(threads),
+        }
+        with (self.folder / "log").open("wb") as log:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
-                stdout=log,
+                stdout=subprocess.PIPE,
                 stderr=log,
-                pass_fds=[far_end.fileno()],
                 cwd=home,  # What it downloads stays for the next trial.
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)},
+                env=os.environ | settings,
             )
+        assert process.stdin and process.stdout
+        self._requests, self._answers = process.stdin, process.stdout
         self.close = weakref.finalize(self, _end, process, scratch)
 
     def call(self, *request: Any) -> Any:
         try:
-            self._pipe.send(request)
-            answer = self._pipe.recv()
-        except (EOFError, ConnectionError):
+            send(request, self._requests)
+            answer = pickle.load(self._answers)
+        except (EOFError, OSError, pickle.UnpicklingError):
             tail = (self.folder / "log").read_text(errors="replace")[-_LOG_TAIL:]
             raise AroError(f"Ultralytics' process died. Its last output: {tail}") from None
         if isinstance(answer, Exception):
@@ -79,7 +84,8 @@ class _UltralyticsTraining:
             model = str(file)
         arguments = training_arguments(assignment.values, assignment.epochs, spec.imgsz, assignment.seed)
         arguments |= {"data": str(self._data.data_yaml), "resume": bool(checkpoint)}
-        self.hardware = Hardware(self._process.call("begin", model, arguments), assignment.threads, "auto")
+        device = self._process.call("begin", model, arguments, assignment.gpu)
+        self.hardware = Hardware(device, assignment.threads, "auto")
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
         try:
@@ -116,14 +122,18 @@ class UltralyticsObjective(RunObjective):
             raise AroError(
                 f"--model must be an Ultralytics .yaml or .pt, such as yolo11n.yaml, not {spec.model!r}."
             )
+        require_ultralytics()
         if is_remote(spec.model):
             return StartingFile(read_location(spec.model), model.suffix, model.name)
         if model.is_file():
             return StartingFile(model.read_bytes(), model.suffix, model.name)
-        if not importlib.util.find_spec("ultralytics"):
-            raise missing_extra("ultralytics", "ultralytics", "--trainer ultralytics")
         data = _Process(1).call("find", spec.model)
         return StartingFile(data, model.suffix, model.name) if data else None
+
+    def check(self, gpu: bool = False) -> None:
+        require_ultralytics()
+        if gpu:
+            _Process(1).call("require_gpu")  # Not here, where CUDA would keep its memory.
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> _UltralyticsTraining:
         return _UltralyticsTraining(self, assignment, checkpoint)

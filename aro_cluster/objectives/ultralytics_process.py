@@ -3,53 +3,68 @@
 import errno
 import math
 import os
+import pickle
 import shutil
 import sys
 import threading
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import IO, Any
+from unittest import mock
 
 import numpy as np
 import psutil
 
-from aro_datasets.errors import AroError
+from aro_datasets.errors import AroError, UnusableGpuError
 
 # Nothing is installed or reported, and the user's own settings, with their loggers, are not read.
 _QUIET = {"YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false", "YOLO_OFFLINE": "true"}
 _THEIR_SCORES = {"ultralytics_map50": "metrics/mAP50(B)", "ultralytics_map50_95": "metrics/mAP50-95(B)"}
+_MOST_LOADERS = 8
+"""Its default."""
+
+
+def send(message: object, pipe: IO[bytes]) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
 
 
 class Session:
-    def __init__(self, pipe: Connection, folder: Path, threads: int) -> None:
-        os.environ.update(_QUIET, YOLO_CONFIG_DIR=str(folder), OMP_NUM_THREADS=str(threads))
+    def __init__(self, requests: SimpleQueue[Any], answers: IO[bytes], folder: Path, threads: int) -> None:
+        os.environ.update(_QUIET, YOLO_CONFIG_DIR=str(folder))
         import ultralytics
-        from ultralytics.data import dataset, utils
+        from ultralytics.data import base, dataset, utils
+        from ultralytics.engine import trainer
         from ultralytics.utils import torch_utils
 
         switches = [name for name, value in ultralytics.settings.items() if isinstance(value, bool)]
         # Its Ray hook does nothing here, but loading it draws random numbers, as it will in the user's training.
         ultralytics.settings.update({name: name == "raytune" for name in switches})
-        torch_utils.NUM_THREADS = threads
+        torch_utils.NUM_THREADS = dataset.NUM_THREADS = base.NUM_THREADS = threads
+        trainer.check_amp = amp_is_safe
         # Trials share the folder, and would race for its labels.cache. No plot is drawn, so no font is fetched.
         dataset.save_dataset_cache_file = lambda prefix, path, labels, version: labels.update(version=version)
         utils.check_font = lambda font: None
-        self._pipe, self._folder, self._yolo = pipe, folder, ultralytics.YOLO
+        self._requests, self._answers, self._folder, self._yolo = requests, answers, folder, ultralytics.YOLO
+        self._loaders = min(threads, _MOST_LOADERS)
         self._found: list[np.ndarray[Any, Any]] = []
         self._training = False
 
     def serve(self) -> None:
         """During a training, until the next epoch is asked for."""
+        from aro_detector.memory import as_memory_error
+
         while True:
-            name, *arguments = self._pipe.recv()
+            name, *arguments = self._requests.get()
             if name == "next_epoch" and self._training:
                 return
             try:
-                answer = getattr(self, name)(*arguments)
+                with as_memory_error():
+                    answer = getattr(self, name)(*arguments)
             except Exception as error:
                 answer = _portable(error)
-            self._pipe.send(answer)
+            send(answer, self._answers)
 
     def find(self, name: str) -> bytes | None:
         try:
@@ -58,11 +73,18 @@ class Session:
             raise AroError(f"Ultralytics cannot load --model {name}: {error}") from error
         return Path(model.ckpt_path).read_bytes() if model.ckpt else None
 
-    def begin(self, name: str, arguments: dict[str, Any]) -> str:
+    def require_gpu(self) -> None:
+        from aro_detector.gpu import require_gpu
+
+        require_gpu()
+
+    def begin(self, name: str, arguments: dict[str, Any], gpu: bool) -> str:
         """Returns the device's name."""
         from aro_detector.runtime import best_device, device_name
 
-        self._model, self._arguments = self._yolo(name), arguments
+        if gpu:
+            self.require_gpu()
+        self._model, self._arguments = self._yolo(name), arguments | {"workers": self._loaders}
         if self._model.task != "detect":
             raise AroError(f"The model is for the task {self._model.task!r}. aro tunes detectors.")
         return device_name(best_device())
@@ -74,6 +96,11 @@ class Session:
         session = self
 
         class Trainer(DetectionTrainer):  # type: ignore[misc]
+            def get_dataloader(self, path: str, batch_size: int = 16, rank: int = 0, mode: str = "train") -> Any:
+                workers = self.args.workers // (1 if mode == "train" else 2)  # It doubles them for validation.
+                with mock.patch.object(self.args, "workers", workers):
+                    return super().get_dataloader(path, batch_size, rank, mode)
+
             def get_validator(self) -> Any:
                 return session._watched(super().get_validator())
 
@@ -103,7 +130,7 @@ class Session:
     def test(self) -> np.ndarray[Any, Any]:
         from ultralytics.models.yolo.detect import DetectionValidator
 
-        options = {name: self._arguments[name] for name in ("data", "imgsz", "batch")}
+        options = {name: self._arguments[name] for name in ("data", "imgsz", "batch", "workers")}
         self._yolo(self._last).val(
             lambda **given: self._watched(DetectionValidator(**given)),
             **options,
@@ -117,7 +144,7 @@ class Session:
         self._last = Path(trainer.last)
         scores = {ours: float(trainer.metrics[theirs]) for ours, theirs in _THEIR_SCORES.items()}
         scores["loss"] = sum(trainer.label_loss_items(trainer.tloss).values())
-        self._pipe.send((scores, self._detections()))
+        send((scores, self._detections()), self._answers)
         self.serve()
 
     def _watched(self, validator: Any) -> Any:
@@ -143,16 +170,38 @@ class Session:
         return np.concatenate(found)
 
 
+def amp_is_safe(model: Any) -> bool:
+    """In place of its own check, which downloads a model to try. This tries the one that is to be trained."""
+    from ultralytics.utils.checks import check_amp
+
+    from aro_detector.half_precision import convolutions_agree_in_fp16
+
+    with mock.patch("ultralytics.YOLO", side_effect=ConnectionError):  # Offline, it only refuses known bad GPUs.
+        return check_amp(model) and convolutions_agree_in_fp16(model)
+
+
 def _portable(error: Exception) -> Exception:
     """The parent can unpickle it without importing Ultralytics."""
-    if type(error) in (AroError, FloatingPointError, MemoryError) or getattr(error, "errno", 0) == errno.ENOSPC:
+    ours = (AroError, UnusableGpuError, FloatingPointError, MemoryError)
+    if type(error) in ours or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT):
         return error
     text = f"{type(error).__name__}: {error}"
-    return MemoryError(text) if "out of memory" in text.lower() else AroError(text)
+    return MemoryError(text) if isinstance(error, MemoryError) else AroError(text)
 
 
-def _end_with_parent(folder: Path) -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """They carry requests and answers. From here on, what is printed goes to standard error."""
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, answers
+
+
+def _listen(pipe: IO[bytes], requests: SimpleQueue[Any], folder: Path) -> None:
+    """Passes requests on, and ends this process, whatever it is doing, once the parent has gone."""
+    with suppress(EOFError, OSError, pickle.UnpicklingError):
+        while True:
+            requests.put(pickle.load(pipe))
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             child.kill()
@@ -160,7 +209,11 @@ def _end_with_parent(folder: Path) -> None:
     os._exit(0)
 
 
+def _main(folder: Path, threads: int) -> None:
+    (pipe, answers), requests = _take_standard_streams(), SimpleQueue[Any]()
+    threading.Thread(target=_listen, args=[pipe, requests, folder], daemon=True).start()
+    Session(requests, answers, folder, threads).serve()
+
+
 if __name__ == "__main__":
-    _, descriptor, scratch, thread_count = sys.argv
-    threading.Thread(target=_end_with_parent, args=[Path(scratch)], daemon=True).start()
-    Session(Connection(int(descriptor)), Path(scratch), int(thread_count)).serve()
+    _main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -21,6 +21,7 @@ from aro_cluster.tune.run_searcher import Reports, RunScheduler, RunSearcher
 from aro_cluster.tune.startup import ray_started
 from aro_cluster.tune.supervisor import Supervisor
 from aro_cluster.tune.trainable import trainable
+from aro_cluster.versions import require_ultralytics
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -42,6 +43,8 @@ def drive(
 ) -> None:
     """`on_step` is called several times a second, to show progress. A cluster's nodes are checked for `needs`."""
     run = ownership.run
+    if needs is None and run.spec.trainer == "ultralytics":
+        require_ultralytics()  # It may have changed since the run began, and every trial would fail.
 
     def on_wait() -> None:
         ownership.check_stop()

@@ -103,7 +103,7 @@ def _embedded() -> Iterator[None]:
 @contextmanager
 def _own_token() -> Iterator[None]:
     """Closes the private Ray to other users. Left alone, Ray would write a token under HOME, and say so."""
-    forget_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache
+    forget_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache  # type: ignore[attr-defined]
     with mock.patch.dict(os.environ, RAY_AUTH_TOKEN=secrets.token_hex()):
         forget_token()  # The program may use a cluster's token before or afterwards.
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 import matplotlib
 import msgspec
 import pytest
+import torch
 
 from aro_cluster.objectives.kinds import objective_of
 from aro_cluster.objectives.ultralytics_space import training_arguments, ultralytics_space
@@ -17,9 +18,10 @@ from aro_cluster.run.assignments import defaults_assignment
 from aro_cluster.run.spec import load_spec
 from aro_cluster.run.state import Run
 from aro_cluster.run.trial import run_trial
-from aro_datasets.errors import AroError
+from aro_datasets.errors import AroError, UnusableGpuError
 from aro_datasets.shards import open_dataset
 from aro_datasets.text import read_yaml
+from aro_detector.half_precision import convolutions_agree_in_fp16
 from support import invoke, new_run, play
 
 SMALL = {"trainer": "ultralytics", "imgsz": 64, "epochs": 3, "batch": 8}
@@ -44,6 +46,12 @@ def yolo_train(folder, *arguments):
         )
         for row in rows
     ]
+
+
+def write(file, text):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+    return file
 
 
 def assert_same(trial, theirs):
@@ -109,6 +117,87 @@ def test_mistakes_are_refused_before_a_run_exists(dataset, tmp_path, settings, m
     with pytest.raises(AroError, match=message):
         new_run(dataset, tmp_path, **SMALL | settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_untested_release_is_refused_whatever_the_model(dataset, tmp_path, monkeypatch):
+    run = new_run(dataset, tmp_path / "run", model=str(write(tmp_path / "own.yaml", "nc: 1")), **SMALL)
+    write(tmp_path / "site/ultralytics/__init__.py", '__version__ = "8.3.0"')
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.delitem(sys.modules, "ultralytics", raising=False)
+    with pytest.raises(AroError, match=r"Ultralytics 8\.3\.0 is installed"):
+        new_run(dataset, tmp_path / "other", model=str(tmp_path / "own.yaml"), **SMALL)
+    with pytest.raises(AroError, match=r"Ultralytics 8\.3\.0 is installed"):
+        objective_of(run).check()
+    assert "Ultralytics 8.3.0 is installed" in invoke("resume", tmp_path / "run").stderr
+    assert not Run.open(str(tmp_path / "run")).started
+
+
+def test_a_trial_that_was_given_a_gpu_does_not_train_on_the_cpu(dataset, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run = new_run(dataset, tmp_path / "run", model=str(write(tmp_path / "own.yaml", "nc: 1")), **SMALL)
+    with pytest.raises(UnusableGpuError):
+        objective_of(run).check(gpu=True)
+    with pytest.raises(UnusableGpuError):
+        objective_of(run).start(msgspec.structs.replace(defaults_assignment(run, 1, 1), gpu=True), None)
+
+
+# Its process loads this. Ultralytics then acts as on a GPU with 64 cores, until memory runs out.
+AS_ON_A_GPU = """
+import os, torch
+from ultralytics.engine import trainer
+from ultralytics.utils import checks, downloads
+
+def note(*words):
+    with open(os.environ["NOTES"], "a") as file:
+        print(*words, file=file)
+
+class OnGpu:
+    def parameters(self):
+        yield torch.empty(1, device="meta")
+
+def setup(self, usual=trainer.BaseTrainer._setup_train):
+    self.args.workers = self.given
+    usual(self)
+    note("loaders", self.train_loader.num_workers, self.test_loader.num_workers, "amp", self.amp)
+    print("Prints do not disturb the answers.")
+    raise torch.OutOfMemoryError("Words that no one has seen before.")
+
+def init(self, cfg, overrides, callbacks, usual=trainer.BaseTrainer.__init__):
+    self.given = overrides.get("workers", 8)
+    usual(self, cfg, overrides, callbacks)
+
+os.cpu_count = lambda: 64
+trainer.BaseTrainer.__init__, trainer.BaseTrainer._setup_train = init, setup
+trainer.check_amp = checks.check_amp = lambda model, usual=checks.check_amp: usual(OnGpu())
+downloads.attempt_download_asset = lambda file, **_: note("download", file) if str(file).endswith(".pt") else file
+"""
+
+
+def test_on_a_gpu_it_downloads_nothing_keeps_to_its_cores_and_reports_a_full_device(
+    dataset, tmp_path, monkeypatch
+):
+    run = new_run(dataset, tmp_path / "run", **SMALL | {"batch": 2})
+    monkeypatch.syspath_prepend(write(tmp_path / "site/sitecustomize.py", AS_ON_A_GPU).parent)
+    settings = {"NOTES": tmp_path / "notes", "YOLO_CONFIG_DIR": tmp_path, "YOLO_OFFLINE": 1, "YOLO_VERBOSE": 0}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(MemoryError, match="no one has seen"):
+        next(objective_of(run).start(defaults_assignment(run, 2, 1), None).epochs())
+    assert (tmp_path / "notes").read_text() == "loaders 2 2 amp True\n"
+
+
+@pytest.mark.parametrize(("factor", "agrees"), [(1.0, True), (float("nan"), False), (0.0, False), (1.1, False)])
+def test_mixed_precision_is_refused_where_a_convolution_goes_wrong_in_it(factor, agrees):
+    class Convolution(torch.nn.Conv2d):
+        def forward(self, images):
+            result = super().forward(images)
+            return result * factor if result.dtype == torch.float16 else result
+
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 4, 4), torch.nn.BatchNorm2d(4), Convolution(4, 4, 3))
+    state = torch.get_rng_state()
+    assert convolutions_agree_in_fp16(model) is agrees
+    assert torch.equal(state, torch.get_rng_state())
+    assert model[1].num_batches_tracked == 0
 
 
 def test_our_scores_of_its_detections_agree_with_its_own(scenes, tmp_path):
