@@ -40,7 +40,8 @@ def available_memory() -> int:
 
 def limit_thread_pools() -> None:
     """Holds OpenCV's, Arrow's and BLAS's threads to `cores`. None of them sees every kind of limit."""
-    if (allowed := cores()) == os.cpu_count():
+    allowed = int(min(cores(), _limit(os.environ.get("OMP_NUM_THREADS", ""))))  # Ray sets it to a trial's share.
+    if allowed == os.cpu_count():
         return
     import cv2
     import pyarrow

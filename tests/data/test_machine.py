@@ -84,10 +84,11 @@ def test_without_limits_it_is_the_whole_machine(monkeypatch):
     assert (machine.cores(), machine.total_memory()) == (64, psutil.virtual_memory().total)
 
 
-def test_thread_pools_follow_a_limit_that_their_libraries_cannot_see():
+@pytest.mark.parametrize("limit", ["SLURM_CPUS_ON_NODE", "OMP_NUM_THREADS"])
+def test_thread_pools_follow_a_limit_that_their_libraries_cannot_see(limit):
     program = "import aro_datasets.images, cv2, pyarrow, threadpoolctl as t; "
     program += (
         "print({cv2.getNumThreads(), pyarrow.cpu_count(), *(p['num_threads'] for p in t.threadpool_info())})"
     )
-    environment = os.environ | {"SLURM_CPUS_ON_NODE": "1"}
+    environment = os.environ | {limit: "1"}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "{1}\n"
