@@ -110,7 +110,10 @@ def test_weights_and_checkpoints_keep_their_meaning(header, outputs, layout):
     loaded = weights.for_inference(cpu)
     raw = loaded(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64))[0].T
     decoded = torch.cat([decode_boxes(raw[:4], site_table(loaded.anchors, 64, 64).T), raw[4:]])
-    flat = FlatOptimizer(model, "muon", Runtime(cpu, 1, "fp32")).state["weights"].double()
+    optimizer = FlatOptimizer(model, "muon", Runtime(cpu, 1, "fp32"))
+    stored = optimizer.stored(optimizer.state)
+    torch.testing.assert_close(optimizer.restored(stored), optimizer.state, rtol=0, atol=0)
+    flat = stored["weights"].double()
     assert decoded.mean(1).tolist() == pytest.approx(outputs, abs=2e-3)
     assert (flat @ torch.linspace(-1, 1, len(flat)).double().mul(999).sin()).item() == pytest.approx(
         layout, abs=0.05
@@ -121,8 +124,8 @@ def test_a_training_folder_from_before_the_newer_settings_goes_on(scenes, tmp_pa
     command = "train", "--data", scenes, "--out", tmp_path, "--imgsz", 64, "--epochs", 1, "--model", "yolov5-n"
     first = invoke(*command).stdout
     settings = (tmp_path / "settings.yaml").read_text()
-    older = re.sub(r"(?m)^ *(without|backbone|compile|enhance|copy_paste):.*\n", "", settings)
-    assert older.count("\n") == settings.count("\n") - 5
+    older = re.sub(r"(?m)^ *(without|backbone|compile|graphs|enhance|copy_paste):.*\n", "", settings)
+    assert older.count("\n") == settings.count("\n") - 6
     (tmp_path / "settings.yaml").write_text(older)
     again = invoke(*command)
     assert (again.stdout, "after epoch 1" in again.stderr) == (first, True)

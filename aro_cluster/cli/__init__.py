@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from aro_cluster import __version__
-from aro_cluster.cli import data, demo, enhance, results, search, train, weights
+from aro_cluster.cli import data, demo, doctor, enhance, results, search, train, weights
 from aro_cluster.display.output import printable
 from aro_datasets.errors import AroError
 
@@ -55,5 +55,6 @@ for command in (
     weights.predict,
     weights.convert,
     enhance.enhance,
+    doctor.doctor,
 ):
     main.add_command(command)

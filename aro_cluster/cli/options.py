@@ -1,6 +1,6 @@
 """Flags that several commands share, and flags made from the fields of a settings type."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -23,10 +23,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 run_argument = click.argument("location", metavar="RUN")
 
 
-def flags_of(kind: type[msgspec.Struct]) -> Callable[[Command], Command]:
+def flags_of(kind: type[msgspec.Struct], without: Container[str] = ()) -> Callable[[Command], Command]:
     """A flag for each described field, and --batch. Each defaults to None, so a file's value shows through."""
     batch = next(each for each in HYPERPARAMETERS if each.name == "batch")
-    flags = [_flag(field) for field in msgspec.structs.fields(kind) if hasattr(field.type, "__metadata__")]
+    fields = [field for field in msgspec.structs.fields(kind) if field.name not in without]
+    flags = [_flag(field) for field in fields if hasattr(field.type, "__metadata__")]
     flags.append(click.option("--batch", type=int, help=f"{batch.meaning}.  [default: {batch.default}]"))
 
     def decorate(command: Command) -> Command:

@@ -40,7 +40,9 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
     )
     began = time.monotonic()
     for point in training.epochs():
-        epoch = point["epoch"]
+        epoch, runtime = point["epoch"], training.runtime  # The mode is final once a step has run.
+        if epoch == before + 1 and runtime.reasons:
+            note(" ".join([f"Mode: {runtime.mode}.", *runtime.reasons]))
         left = (time.monotonic() - began) / (epoch - before) * (settings.epochs - epoch)
         note(f"Epoch {epoch}/{settings.epochs}: loss {point['loss']:.3f}, {_scores(point)}, {duration(left)} left")
     outcome = {
@@ -48,7 +50,7 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
         "last": training.curve[-1] | {"weights": training.store.locate(LAST)},
     }
     if as_json:
-        result_json(outcome)
+        result_json(outcome | {"device": runtime.device_name, "mode": runtime.mode})
     else:
         result(
             "\n".join(

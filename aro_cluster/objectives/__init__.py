@@ -28,7 +28,9 @@ class Assignment(msgspec.Struct, frozen=True):
 
 
 class Training(Protocol):
-    hardware: Hardware
+    @property
+    def hardware(self) -> Hardware:
+        """Final once an epoch has ended."""
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
         """`map50` and `map50_95`, or else `fitness`, and any more, for each epoch left.

@@ -31,8 +31,19 @@ def detector_space(spec: RunSpec) -> SpaceAndDefaults:
 @dataclass
 class _DetectorTraining:
     trainer: "Trainer"
-    hardware: Hardware
     dataset: ShardedDataset
+
+    @property
+    def hardware(self) -> Hardware:
+        runtime = self.trainer.blueprint.runtime
+        return Hardware(
+            runtime.device_name,
+            runtime.threads,
+            runtime.precision,
+            runtime.compiled,
+            runtime.mode,
+            runtime.reasons,
+        )
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
         return self.trainer.epochs()
@@ -79,16 +90,7 @@ class DetectorObjective(RunObjective):
         trainer = self._trainer(assignment)
         if checkpoint:
             trainer.restore(checkpoint, "The trial's checkpoint")
-        runtime = trainer.blueprint.runtime
-        hardware = Hardware(
-            runtime.device_name,
-            runtime.threads,
-            runtime.precision,
-            runtime.compiled,
-            runtime.mode,
-            runtime.reasons,
-        )
-        return _DetectorTraining(trainer, hardware, self.dataset)
+        return _DetectorTraining(trainer, self.dataset)
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:
         from aro_detector.packing import trials_at_once

@@ -80,6 +80,7 @@ class _Attempt:
         self._assignment, self._store = assignment, store
         self._curve: Curve = []
         self._hardware: list[Hardware] = []
+        self._earlier_hardware: list[Hardware] = []
         self._resumed = False
         self.test: dict[str, float] | None = None
         self.by_class: list[float | None] = []
@@ -98,14 +99,10 @@ class _Attempt:
             checkpoint = None
             yield Notice(f"{error} Trial {trial} starts again.")
         if checkpoint:
-            self._curve, self._hardware, self._resumed = checkpoint.curve, checkpoint.hardware, True
+            self._curve, self._resumed = checkpoint.curve, True
+            self._hardware = self._earlier_hardware = checkpoint.hardware
         training = objective.start(assignment, checkpoint.state if checkpoint else None)
-        if training.hardware not in self._hardware:
-            self._hardware.append(training.hardware)
-        if (hardware := training.hardware).reasons and hardware not in _announced:
-            _announced.add(hardware)
-            how = f"{hardware.device} on {socket.gethostname()} trains in the mode `{hardware.mode}`."
-            yield Notice(" ".join([how, *hardware.reasons]))
+        self._note(training.hardware)
         yield from self._epochs(training)
         if not self._curve:
             raise AroError("The training ended without a score.")
@@ -115,6 +112,10 @@ class _Attempt:
         is_record = assignment.record is None or self._curve[-1]["fitness"] >= assignment.record
         if is_record and (weights := training.weights()):
             self._store.write(weights_key(trial), weights)
+
+    def _note(self, hardware: Hardware) -> None:
+        """The last of the trial's hardware is the present one. A mode that has trained nothing is dropped."""
+        self._hardware = [each for each in self._earlier_hardware if each != hardware] + [hardware]
 
     def _epochs(self, training: Training) -> Generator[Event, None, None]:
         assignment, curve, trial = self._assignment, self._curve, self._assignment.trial
@@ -127,6 +128,11 @@ class _Attempt:
         began = time.monotonic()
         with CheckpointPacer() as pacer, closing(training.epochs()) as epochs:
             for metrics in epochs:
+                self._note(hardware := training.hardware)
+                if hardware.reasons and hardware not in _announced:
+                    _announced.add(hardware)
+                    how = f"Mode of {hardware.device} on {socket.gethostname()}: {hardware.mode}."
+                    yield Notice(" ".join([how, *hardware.reasons]))
                 point = {name: float(value) for name, value in metrics.items()}
                 if not all(map(math.isfinite, point.values())):
                     raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
@@ -144,5 +150,6 @@ class _Attempt:
                     )
                 if len(curve) < assignment.epochs:
                     pacer.save_if_due(prepare_save)
-                device = training.hardware.device
-                yield TrialProgress(trial, len(curve), seconds_of(curve), fitness, device, assignment.epochs)
+                yield TrialProgress(
+                    trial, len(curve), seconds_of(curve), fitness, hardware.device, assignment.epochs
+                )

@@ -16,6 +16,10 @@ _DYNAMO = {"recompile_limit": 4096, "accumulated_recompile_limit": 4096}
 """One for each batch size."""
 
 
+class CompilingError(Exception):
+    """The compiler failed. The step itself may be sound."""
+
+
 def repays(device: torch.device, size: str, pixels: float) -> bool:
     """`pixels` is all that this device will train on. On a CPU, compiled code gains too little."""
     long_enough = pixels * _RELATIVE_COST[size] >= _BREAK_EVEN_PIXELS
@@ -25,6 +29,16 @@ def repays(device: torch.device, size: str, pixels: float) -> bool:
 def keep_compiled_code_on_the_node() -> None:
     """Torch's own choice is the temporary folder, which a restart empties."""
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
+
+
+def compile_now(step: Callable[[], None]) -> None:
+    """Run a step that holds compiled code. Its backward graph is compiled only when it is first needed."""
+    from torch._dynamo.exc import TorchDynamoException  # Importing it takes a second.
+
+    try:
+        step()
+    except TorchDynamoException as error:
+        raise CompilingError(str(error).strip().partition("\n")[0][:300]) from error
 
 
 def compiled(function: Callable[[], Tensor]) -> Callable[[], Tensor]:

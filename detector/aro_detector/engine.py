@@ -14,7 +14,7 @@ from torch import Tensor
 
 from aro_detector.architecture import Architecture
 from aro_detector.augment import DRAWS, TILES, Augmenter
-from aro_detector.compilation import compiled
+from aro_detector.compilation import compile_now, compiled
 from aro_detector.copy_paste import PASTES
 from aro_detector.data import Images, TrainingData
 from aro_detector.hyperparameters import Value, hyperparameters_of
@@ -109,6 +109,8 @@ class Engine:
         """Capture the step for an update rule. This spoils the state."""
         self._optimizer.use_rule(rule)
         runtime = self.blueprint.runtime
+        if runtime.compiled:
+            compile_now(self.step)
         if self._detector is None:
             self._detector = SplitDetector(
                 self._averaged_model,

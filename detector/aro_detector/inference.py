@@ -44,8 +44,8 @@ def detect(
 ) -> Tensor:
     """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
 
-    `images` is (images, height, width, 3) uint8. The model runs in fp32, or with `half` in fp16. An image for which
-    it gives anything that is not finite has NaN for its scores.
+    `images` is (images, height, width, 3) uint8. The model runs in fp32, or with `half` in fp16. An image for
+    which it gives anything that is not finite has NaN for its scores.
     With a `confidence`, the work follows the number of boxes above it. Without, shapes are fixed.
     """
     count, height, width, _ = images.shape

@@ -18,7 +18,7 @@ _BETA2 = 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _SCALE_GROWTH = 2 ** (1 / 200)
 _ALIGNMENT = 4
-"""In floats. cuDNN reads a norm's tensors 16 bytes at a time, and faults on any other boundary (pytorch#195186)."""
+"""In floats. cuDNN reads a norm's tensors 16 bytes at a time, and faults off that boundary (pytorch#195186)."""
 
 
 class _Matrices(NamedTuple):
@@ -51,6 +51,8 @@ class FlatOptimizer:
         tensors = self._parameters + statistics
         weights = torch.zeros(_size(tensors), device=runtime.device)
         self._lengths = [tensor.numel() for tensor in tensors]
+        self.convolution_lengths = self._lengths[: len(decayed)]
+        """Of the weights with which a stored state's tensors begin."""
         for tensor, view in zip(tensors, _views(weights, tensors), strict=True):
             tensor.data = view.copy_(tensor.detach())
         self._gradient = torch.zeros(_size(self._parameters), device=runtime.device)

@@ -5,12 +5,15 @@ import math
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 
 from aro_datasets.errors import AroError
+from aro_detector.architecture import Architecture
+from aro_detector.compilation import CompilingError
 from aro_detector.data import TrainingData
 from aro_detector.engine import Blueprint, Engine, Epoch
 from aro_detector.inference import in_original_pixels
@@ -21,6 +24,9 @@ from aro_detector.runtime import Runtime
 from aro_detector.settings import TrainSettings
 from aro_detector.weights import Weights, pack, unpack
 from aro_detector.workshop import WORKSHOP
+
+_compiling_failures: WeakKeyDictionary[TrainingData, dict[tuple[Architecture, int], str]] = WeakKeyDictionary()
+"""By model and batch size, so that later trials do not spend minutes on failing again."""
 
 
 class DivergedError(AroError, FloatingPointError):
@@ -42,8 +48,8 @@ class Trainer:
             start.refuse_other(settings.architecture)
             start.start(self._model, data.classes)
         on_host = dataclasses.replace(runtime, device=torch.device("cpu"))
-        self._layout = FlatOptimizer(self._model, values["optimizer"], on_host)
-        self._state: State = self._layout.state
+        self.layout = FlatOptimizer(self._model, values["optimizer"], on_host)
+        self._state: State = self.layout.state
         anchors = tuple(self._model.anchors.flatten().tolist())
         self.blueprint = Blueprint(data, runtime, settings.architecture, values["batch"], anchors)
         self.curve: list[dict[str, float]] = []
@@ -54,9 +60,23 @@ class Trainer:
         """A warm engine that holds this training's state."""
         values = self.settings.hyperparameters
         images = self._data.images(values["enhance"])
-        with WORKSHOP.lend(self.blueprint, values["optimizer"]) as (engine, lane):
+        with ExitStack() as stack:
+            engine, lane = self._borrow(stack)
             lane.submit(partial(engine.load, self._state, values, images)).result()
             yield engine, lane
+
+    def _borrow(self, stack: ExitStack) -> tuple[Engine, Lane]:
+        """The self-check compiles other shapes than a training's, so the compiler can still fail here."""
+        runtime, failures = self.blueprint.runtime, _compiling_failures.setdefault(self._data, {})
+        shapes = self.blueprint.architecture, self.blueprint.batch
+        if runtime.compiled and shapes in failures:
+            runtime = dataclasses.replace(runtime, compiled=False, reasons=(*runtime.reasons, failures[shapes]))
+            self.blueprint = self.blueprint._replace(runtime=runtime)
+        try:
+            return stack.enter_context(WORKSHOP.lend(self.blueprint, self.settings.hyperparameters["optimizer"]))
+        except CompilingError as error:
+            failures[shapes] = f"Compiling failed for this batch and image size: {error}"
+        return self._borrow(stack)
 
     def epochs(self) -> Generator[dict[str, float], None, None]:
         """Train the epochs that are left, and yield each one's point of the curve.
@@ -100,7 +120,7 @@ class Trainer:
     def weights(self) -> Weights:
         """The averaged weights."""
         with DEVICE_GATE.together():
-            self._layout.state["weights"].copy_(self._state["average"])
+            self.layout.state["weights"].copy_(self._state["average"])
         tensors = {name: tensor.clone() for name, tensor in self._model.state_dict().items()}
         settings, values = self.settings, self.settings.hyperparameters
         return Weights(
@@ -118,8 +138,8 @@ class Trainer:
     def stored_state(self) -> State:
         with DEVICE_GATE.together():
             state = {name: tensor.cpu() for name, tensor in self._state.items()}
-        return self._layout.stored(state)
+        return self.layout.stored(state)
 
     def restore(self, checkpoint: bytes, name: str) -> None:
         content = unpack("checkpoint", checkpoint, name)
-        self._state, self.curve = self._layout.restored(content["state"]), content["curve"]
+        self._state, self.curve = self.layout.restored(content["state"]), content["curve"]

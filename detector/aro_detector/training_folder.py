@@ -17,7 +17,7 @@ from aro_datasets.store import FolderStore
 from aro_datasets.text import read_yaml, to_yaml
 from aro_detector.data import TrainingData
 from aro_detector.pacing import CheckpointPacer, Write
-from aro_detector.runtime import start_runtime
+from aro_detector.runtime import Runtime, start_runtime
 from aro_detector.settings import TrainSettings
 from aro_detector.settings_file import differences
 from aro_detector.starting_weights import starting_weights
@@ -32,7 +32,7 @@ class TrainingFolder:
     def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
         dataset.refuse_errors()
         self.store = FolderStore(folder)
-        self.runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images)
+        runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images)
         self._fitness = settings.fitness
         start = start_digest = None
         if data := starting_weights(settings):
@@ -42,14 +42,18 @@ class TrainingFolder:
         self._description = msgspec.to_builtins(settings) | {"source": source}
         self._refuse_other_training()
         self._trainer = Trainer(
-            TrainingData(dataset, settings.imgsz, self.runtime.device, settings.hyperparameters["enhance"]),
+            TrainingData(dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"]),
             settings,
-            self.runtime,
+            runtime,
             start,
         )
         if checkpoint := self.store.read_optional(_CHECKPOINT):
             self._trainer.restore(checkpoint, self.store.locate(_CHECKPOINT))
         self._unsaved_best: Weights | None = None
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._trainer.blueprint.runtime
 
     @property
     def curve(self) -> list[dict[str, Any]]:

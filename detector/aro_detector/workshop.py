@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 
+from aro_detector.compilation import CompilingError
 from aro_detector.engine import Blueprint, Engine
 from aro_detector.lanes import DEVICE_GATE, Lane, Result
 from aro_detector.memory import as_memory_error
@@ -46,7 +47,7 @@ class Workshop:
                     self.with_room(lambda: bench.lane.submit(prepare, alone=True).result(), bench)
                 assert bench.engine is not None
                 yield bench.engine, bench.lane
-        except MemoryError:
+        except (MemoryError, CompilingError):
             self.clear(bench)
             raise
         finally:

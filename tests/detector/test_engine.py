@@ -3,22 +3,23 @@
 import dataclasses
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from aro_datasets.errors import AroError
-from aro_detector import compilation, packing
+from aro_detector import compilation, evaluation, packing
 from aro_detector import data as data_module
+from aro_detector import engine as engine_module
 from aro_detector import trainer as trainer_module
 from aro_detector.data import TrainingData
 from aro_detector.engine import Engine
 from aro_detector.lanes import Gate, Lane
-from aro_detector.runtime import Runtime, start_runtime
-from aro_detector.settings import TrainOptions
+from aro_detector.memory import as_memory_error
+from aro_detector.runtime import Runtime, configure_torch
 from aro_detector.workshop import Workshop
+from imitated_graphs import imitate
 from support import wait_for
 from trainings import CPU, outcome, trainer
 
@@ -30,42 +31,13 @@ TRIALS = [
 ]
 
 
-class Recording(TorchDispatchMode):
-    """Like a CUDA graph, it replays operations on the same tensors, and runs none of the Python between them."""
-
-    def __init__(self):
-        super().__init__()
-        self.operations = []
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        # These would wait for a GPU, or copy from the host.
-        assert function.__name__.split(".")[0] not in {"_local_scalar_dense", "nonzero", "lift_fresh"}
-        result = function(*args, **kwargs or {})
-        if not function.is_view:
-            self.operations.append((function, args, kwargs or {}, result))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        for function, args, kwargs, result in self.operations:
-            for old, new in zip(tree_leaves(result), tree_leaves(function(*args, **kwargs)), strict=True):
-                if isinstance(old, torch.Tensor) and old is not new:
-                    old.data.copy_(new)
-
-
-def recorded(lane, work):
-    with Recording() as recording:
-        result = work()
-    return lambda: recording.replay() or result
-
-
 @pytest.fixture(autouse=True)
 def cold(monkeypatch):
     """Returns the function that makes the next training start in a new engine."""
 
     def start_cold():
         workshop = Workshop()
-        for module in (trainer_module, packing):
+        for module in (trainer_module, packing, evaluation):
             monkeypatch.setattr(module, "WORKSHOP", workshop)
         return workshop
 
@@ -73,19 +45,16 @@ def cold(monkeypatch):
     return start_cold
 
 
-@pytest.fixture(params=["cpu", *(pytest.param(each, marks=pytest.mark.cuda) for each in ("auto", "fp16"))])
+@pytest.fixture(params=["cpu", *(pytest.param(each, marks=pytest.mark.cuda) for each in ("bf16", "fp16", "fp32"))])
 def runtime(request, monkeypatch):
-    if request.param != "cpu":
-        return start_runtime(options=TrainOptions(precision=request.param))
-    plain = Lane.__init__
-
-    def with_thread(lane, device=None):
-        plain(lane, device)
-        lane._thread = ThreadPoolExecutor(1)
-
-    monkeypatch.setattr(Lane, "__init__", with_thread)
-    monkeypatch.setattr(Lane, "captured", recorded)
-    return CPU
+    """With graphs, whatever the self-check would choose."""
+    if request.param == "cpu":
+        imitate(monkeypatch)
+        return dataclasses.replace(CPU, graphs=True)
+    if request.param == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this GPU has no bf16")
+    gpu = torch.device("cuda")
+    return Runtime(gpu, configure_torch(gpu), request.param, graphs=True)
 
 
 @pytest.fixture
@@ -103,16 +72,16 @@ def test_warm_graphs_equal_cold_eager_trainings(placed, runtime, cold, monkeypat
         run(placed, runtime, {"lr": 1e12, "weight_decay": 1e12})
     next(trainer(placed, runtime, epochs=5).epochs())
     replayed = [run(placed, runtime, trial) for trial in TRIALS]
-    monkeypatch.setattr(Lane, "captured", lambda lane, work: work)
-    assert replayed == [cold() and run(placed, runtime, trial) for trial in TRIALS]
+    monkeypatch.setattr(Lane, "captured", None)
+    eager = dataclasses.replace(runtime, graphs=False)
+    assert replayed == [cold() and run(placed, eager, trial) for trial in TRIALS]
     assert len({digest for _, digest in replayed}) == len(TRIALS)
 
 
 @pytest.mark.parametrize("model", ["msff-lite-s", "msff-lite-g"])
-def test_the_lite_models_can_be_captured(placed, runtime, model, cold, monkeypatch):
+def test_the_lite_models_can_be_captured(placed, runtime, model):
     replayed = outcome(trainer(placed, runtime, model, batch=8))
-    monkeypatch.setattr(Lane, "captured", lambda lane, work: work)
-    assert replayed == (cold() and outcome(trainer(placed, runtime, model, batch=8)))
+    assert replayed == outcome(trainer(placed, dataclasses.replace(runtime, graphs=False), model, batch=8))
 
 
 def test_packed_equals_alone(placed, runtime):
@@ -165,6 +134,82 @@ def test_running_out_of_memory_frees_the_engine(data, cold, monkeypatch):
     assert [bench.engine for bench in workshop._idle] == [None]
 
 
+def test_a_second_update_rule_that_does_not_fit_beside_the_first_gets_a_new_engine(data, cold, monkeypatch):
+    alone, plain = outcome(trainer(data, optimizer="sgd")), Engine.prepare
+
+    def prepare(engine, rule):
+        if engine._steps:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        plain(engine, rule)
+
+    cold()
+    monkeypatch.setattr(Engine, "prepare", prepare)
+    outcome(trainer(data))
+    assert outcome(trainer(data, optimizer="sgd")) == alone
+
+
+def test_images_that_no_longer_fit_are_streamed(dataset, monkeypatch):
+    def full(source, count):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(data_module.ImageSource, "buffer", full)
+    assert not TrainingData(dataset, 64, torch.device("meta")).train.resident
+
+
+def test_scoring_the_test_split_takes_the_memory_of_idle_engines(data, dataset, cold, monkeypatch):
+    workshop, training, plain = cold(), trainer(data), evaluation.detect_split
+    last = outcome(training)[0][-1]
+
+    def detect_split(*arguments):
+        if workshop._idle[0].engine:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return plain(*arguments)
+
+    monkeypatch.setattr(evaluation, "detect_split", detect_split)
+    assert evaluation.score_split(training.weights(), dataset, "val")["map50"] == pytest.approx(last["map50"])
+
+
+@pytest.mark.parametrize(("code", "raised"), [(2, MemoryError), (700, torch.AcceleratorError)])
+def test_of_cudas_own_errors_only_a_failed_allocation_is_a_lack_of_memory(code, raised):
+    error = torch.AcceleratorError("CUDA error")
+    error.error_code = code
+    with pytest.raises(raised), as_memory_error():
+        raise error
+
+
+def test_graphs_end_with_their_engine_even_if_something_still_holds_them(data, cold, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graphs.append(mock.Mock()) or graphs[-1])
+    monkeypatch.setattr(torch.cuda, "graph", mock.MagicMock())
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
+    workshop = cold()
+    with trainer(data, model="yolov5-n").engine() as (_, lane):
+        lane._stream = mock.Mock()
+        kept_by_a_traceback = lane.captured(lambda: 7)
+    assert (kept_by_a_traceback(), graphs[0].reset.call_count) == (7, 0)
+    workshop.clear()
+    assert graphs[0].reset.call_count == 1
+
+
+def test_where_packing_failed_its_check_trials_take_turns(data, monkeypatch):
+    imitate(monkeypatch)
+    runtime, inside, most, plain = dataclasses.replace(CPU, packs=False), [], [], Engine.run_epoch
+
+    def run_epoch(*arguments):
+        inside.append(1)
+        try:
+            return plain(*arguments)
+        finally:
+            most.append(len(inside))
+            inside.pop()
+
+    monkeypatch.setattr(Engine, "run_epoch", run_epoch)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda seed: outcome(trainer(data, runtime, "yolov5-n", 3, seed)), range(2)))
+    assert most == [1] * 6
+    assert packing.trials_at_once(trainer(data, runtime), 16) == 1
+
+
 @pytest.mark.parametrize(("model", "rule"), [("wbi-yolosf-n", "muon"), ("msff-lite-s", "sgd")])
 def test_the_step_and_the_validation_run_without_values(dataset, model, rule):
     """Meta tensors have none, and do not mix with the CPU's."""
@@ -195,31 +240,42 @@ def test_one_compiled_graph_serves_all_hyperparameters_and_lanes(data, monkeypat
 
 
 @pytest.mark.parametrize(
-    "where", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "slow")]
+    "where",
+    [pytest.param("cuda", marks=pytest.mark.cuda, id="cuda-fp32"), pytest.param("cpu", marks=pytest.mark.slow)],
 )
-def test_compiled_kernels_give_the_eager_loss_and_repeat(dataset, where, monkeypatch):
-    monkeypatch.setitem(compilation._DYNAMO, "suppress_errors", False)
-    eager = start_runtime(options=TrainOptions(precision="fp32"))
-    data, compiled = TrainingData(dataset, 64, eager.device), dataclasses.replace(eager, compiled=True)
+def test_compiled_kernels_give_the_eager_loss_and_repeat(dataset, where):
+    device = torch.device(where)
+    eager = Runtime(device, configure_torch(device), "fp32", graphs=where == "cuda")
+    data, compiled = TrainingData(dataset, 64, device), dataclasses.replace(eager, compiled=True)
     values = {"model": "yolov5-n", "lr": 1e-6, "copy_paste": 0.5}
-    slow, fast, again = (outcome(trainer(data, each, **values)) for each in (eager, compiled, compiled))
+    trainers = [trainer(data, each, **values) for each in (eager, compiled, compiled)]
+    slow, fast, again = map(outcome, trainers)
+    assert [each.blueprint.runtime.compiled for each in trainers] == [False, True, True]
     assert fast == again
     assert fast[0][0]["loss"] == pytest.approx(slow[0][0]["loss"], rel=0.02)
 
 
-def test_without_a_working_compiler_it_trains_all_the_same(data, monkeypatch):
-    def fail(graph, inputs):
-        raise RuntimeError("Python.h: No such file or directory")
+@pytest.mark.parametrize("part", ["forward", "backward"])
+def test_when_the_compiler_fails_it_trains_without_and_says_so(dataset, part, monkeypatch):
+    from torch._dynamo.backends.common import aot_autograd
 
-    plain = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda work, options, **rest: plain(work, backend=fail, **rest))
+    failures, data = [], TrainingData(dataset, 64, CPU.device)
+
+    def fail(graph, inputs):
+        failures.append(graph)
+        raise torch._inductor.exc.InductorError(RuntimeError("Python.h: No such file"), None)
+
+    backend = fail if part == "forward" else aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=fail)
+    # Only the last operation is compiled, because tracing the whole step takes many seconds.
+    scaled = torch.compile(lambda loss: loss.sin() * 2, backend=backend)
+    monkeypatch.setattr(engine_module, "compiled", lambda work: lambda: scaled(work()))
+    first, second = (trainer(data, dataclasses.replace(CPU, compiled=True), "yolov5-n") for _ in range(2))
     try:
-        compiled, eager = (
-            outcome(trainer(data, each, "yolov5-n")) for each in (dataclasses.replace(CPU, compiled=True), CPU)
-        )
+        assert outcome(first) == outcome(second) == outcome(trainer(data, CPU, "yolov5-n"))
     finally:
         torch._dynamo.reset()
-    assert compiled == eager
+    assert (second.blueprint.runtime.mode, len(failures)) == ("eager in fp32", 1)
+    assert "Python.h" in second.blueprint.runtime.reasons[-1]
 
 
 def test_compiling_is_left_for_long_gpu_runs(monkeypatch):

@@ -4,16 +4,18 @@ import pytest
 import torch
 from torch import nn
 
+from aro_detector.architecture import MODEL_NAMES, Architecture
 from aro_detector.engine import learning_rate_share
+from aro_detector.models import build_model
 from aro_detector.optimizer import FlatOptimizer
 from aro_detector.runtime import Runtime
 
 LR = torch.tensor(0.01)
 
 
-def setup(rule, precision="fp32", weight_decay=0.0):
+def setup(rule, precision="fp32", weight_decay=0.0, shape=(8, 16)):
     torch.manual_seed(0)
-    layers = [nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.SiLU(), nn.Conv2d(16, 2, 3)]
+    layers = [nn.Conv2d(*shape, 1, bias=False), nn.BatchNorm2d(shape[1]), nn.SiLU(), nn.Conv2d(shape[1], 2, 3)]
     model = nn.Sequential(*layers).to(memory_format=torch.channels_last)
     twin = copy.deepcopy(model)
     hyper = {"momentum": torch.tensor(0.9), "weight_decay": torch.tensor(weight_decay), "ema": torch.tensor(0.5)}
@@ -39,13 +41,21 @@ def test_updates_equal_torchs_own(rule, precision):
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=1e-5, rtol=1e-4)
 
 
-def test_muon_equals_torchs_own_on_hidden_weights():
-    model, twin, optimizer, hyper = setup("muon")
+@pytest.mark.parametrize("name", [name for name in MODEL_NAMES if name[-1] in "nsg"])
+def test_every_tensor_starts_on_a_16_byte_boundary(name):
+    model = build_model(Architecture(name), 2)
+    FlatOptimizer(model, "muon", Runtime(torch.device("cpu"), 1, "fp16"))
+    assert {tensor.data_ptr() % 16 for tensor in model.state_dict().values()} == {0}
+
+
+@pytest.mark.parametrize("shape", [(8, 16), (7, 9)])
+def test_muon_equals_torchs_own_on_hidden_weights(shape):
+    model, twin, optimizer, hyper = setup("muon", shape=shape)
     before = twin[0].weight.detach().flatten(1).clone()
     matrix = nn.Parameter(before.clone())
     reference = torch.optim.Muon([matrix], 0.01, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
-        loss = model(torch.randn(4, 8, 5, 5)).square().mean()
+        loss = model(torch.randn(4, shape[0], 5, 5)).square().mean()
         matrix.grad = torch.autograd.grad(loss, model[0].weight, retain_graph=True)[0].flatten(1)
         optimizer.step(loss, LR, hyper)
         reference.step()

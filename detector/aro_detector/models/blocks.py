@@ -190,7 +190,7 @@ class SimAM(nn.Module):
 
 
 def for_padded_pool(x: Tensor) -> Tensor:
-    """A channels-first copy. Older CUDA kernels get a padded average's gradient wrong otherwise (pytorch#188344)."""
+    """Channels-first, or older CUDA kernels get a padded average's gradient wrong (pytorch#188344)."""
     return x.contiguous() if x.requires_grad else x
 
 

@@ -5,14 +5,15 @@ import numpy as np
 from aro_detector.self_check.messages import Figures
 
 TOLERANCES = {
-    "loss": 0.05,
-    "gradient": 0.5,
-    "gradient size": 0.2,
-    "update size": 0.2,
-    "statistics": 0.1,
-    "scores": 0.2,
-    "boxes": 0.2,
+    "loss": 0.02,
+    "gradient": 0.55,
+    "gradient's size": 0.2,
+    "update's size": 0.1,
+    "norm statistics": 0.03,
+    "scores": 0.03,
+    "boxes": 0.1,
 }
+"""Against fp32 on the CPU. An unrelated gradient is off by 1.4."""
 _EXACT_TOLERANCE = 1e-3
 
 

@@ -23,11 +23,11 @@ class Verdict(msgspec.Struct, frozen=True):
 
 
 class Ladder:
-    """Eager modes and compiled code must be near the CPU's result. Graphs and packing must change nothing."""
+    """Eager modes and compiled code must be near fp32 on the CPU. Graphs and packing must change nothing."""
 
     def __init__(self, device: str, architecture: Architecture, process: ProbeProcess) -> None:
         self._device, self._architecture, self._process = device, architecture, process
-        self._figures: dict[Probe, Figures] = {}
+        self._figures: dict[Mode, Figures] = {}
 
     def without_compiling(self, wished: Mode) -> Verdict:
         eager, reasons = Mode(wished.precision), []
@@ -38,15 +38,15 @@ class Ladder:
             if fault:
                 remedy = "Try another driver or torch, or set CUDA_VISIBLE_DEVICES=-1 to train on the CPU."
                 raise UnusableGpuError(" ".join(["The device does not train correctly.", *reasons, remedy]))
-            return self._with_packing(_PLAINEST, [*reasons, "In fp32 it agrees with the CPU."])
+            return self._with_packing(_PLAINEST, [*reasons, "In fp32 it agrees with a reference run."])
         mode = eager
-        reasons.append(f"Eager execution in {eager.precision} agrees with the CPU in fp32.")
+        reasons.append(f"Eager execution in {eager.precision} agrees with a reference run.")
         if wished.graphs:
             if fault := self._fault(graphs := replace(eager, graphs=True), same_as=eager):
                 reasons.append(f"Graphs failed: {fault}.")
             else:
                 mode = graphs
-                reasons.append("Graphs agree with it.")
+                reasons.append("So do graphs.")
         return self._with_packing(mode, reasons)
 
     def with_compiling(self, wished: Mode, below: Verdict) -> Verdict:
@@ -55,7 +55,7 @@ class Ladder:
             return below
         if fault := self._fault(wished):
             return replace(below, reasons=(*below.reasons, f"Compiling failed: {fault}."))
-        reasons = [*below.reasons, "Compiled code agrees with the CPU."]
+        reasons = [*below.reasons, "So does compiled code."]
         return self._with_packing(wished, reasons) if below.packs else Verdict(wished, False, tuple(reasons))
 
     def _with_packing(self, mode: Mode, reasons: list[str]) -> Verdict:
@@ -65,21 +65,31 @@ class Ladder:
 
     def _fault(self, mode: Mode, same_as: Mode | None = None, packed: bool = False) -> str | None:
         """What is wrong with the mode, if anything."""
-        expected = self._figures[self._probe(same_as)] if same_as else self._on_the_cpu
-        probe = self._probe(mode, packed)
-        answer = self._process.run(probe, _time_limit(probe))
+        expected = self._figures[same_as] if same_as else self._on_the_cpu
+        answer = self._run(mode, packed)
         if isinstance(answer, Failure):
-            if answer.out_of_memory:  # It says nothing about the mode, and must not be remembered.
-                raise UnusableGpuError("The device has no memory left even for the self-check. Free it first.")
             fault: str | None = answer.cause.rstrip(".")
         else:
-            self._figures[probe], fault = answer, disagreement(answer, expected, exactly=bool(same_as))
+            self._figures.setdefault(mode, answer)
+            fault = disagreement(answer, expected, exactly=bool(same_as))
+            if fault and same_as and not disagreement(answer, expected, exactly=False) and self._varies(same_as):
+                fault = None
         if fault:
             self._process.close()
         return fault
 
-    def _probe(self, mode: Mode, packed: bool = False) -> Probe:
-        return Probe(self._device, self._architecture, mode, packed)
+    def _varies(self, mode: Mode) -> bool:
+        """Whether the mode differs from itself, as with kernels that add in no fixed order."""
+        self._process.close()
+        again = self._run(mode)
+        return not isinstance(again, Failure) and bool(disagreement(again, self._figures[mode], exactly=True))
+
+    def _run(self, mode: Mode, packed: bool = False) -> Figures | Failure:
+        probe = Probe(self._device, self._architecture, mode, packed)
+        answer = self._process.run(probe, _time_limit(probe))
+        if isinstance(answer, Failure) and answer.out_of_memory:  # It says nothing about the mode.
+            raise UnusableGpuError("The device has no memory left even for the self-check. Free it first.")
+        return answer
 
     @cached_property
     def _on_the_cpu(self) -> Figures:

@@ -8,15 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from aro_datasets.dataset import Dataset
+from aro_datasets.machine import cores
 from aro_datasets.shards import open_dataset
 from aro_datasets.synthetic import generate
 from aro_detector.architecture import Architecture
 from aro_detector.data import TrainingData
 from aro_detector.memory import as_memory_error
 from aro_detector.models import build_model
+from aro_detector.optimizer import State
 from aro_detector.runtime import Runtime, configure_torch
 from aro_detector.self_check.messages import Figures, Probe
 from aro_detector.self_check.process import serve
@@ -28,6 +31,7 @@ _IMGSZ, _BATCH, _STEPS = 128, 8, 3
 _CHECKED = {"batch": _BATCH, "lr": 1e-5, "copy_paste": 0.5, "degrees": 10.0}
 """At a usual learning rate, rounding would send the trainings apart within a few steps."""
 _NORM_GAIN, _NORM_BIAS = 0.5, 1.0
+"""They keep activations off their bends. At a usual start, bf16's rounding alone changes the gradient by 80%."""
 _OTHER = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0, "box_gain": 1.0, "nms_iou": 0.3}
 
 
@@ -42,23 +46,13 @@ class Prober:
         before = checked.stored_state()
         if probe.packed:
             _train_together(checked, other)
-        else:
-            # As in a search, the engine has served another trial, of which a graph must keep nothing.
+        elif probe.mode.graphs or probe.mode.compiled:
+            # As in a search, the engine has served another trial, whose values it must not have kept.
             list(other.epochs())
-            list(checked.epochs())
-        after, trained = checked.stored_state(), len(before["momentum"])
-        moved = (after["weights"] - before["weights"]).double()
-        found = checked.detections
-        return {
-            "loss": np.array([checked.curve[0]["loss"]]),
-            "gradient": after["momentum"].double().numpy(),
-            "gradient size": after["momentum"].double().norm()[None].numpy(),
-            "update size": moved[:trained].norm()[None].numpy(),
-            "statistics": after["weights"][trained:].double().numpy(),
-            # Near ties change which boxes survive, so only their distributions can be compared.
-            "scores": _quantiles(found[:, 5]),
-            "boxes": _quantiles(found[:, 1:5]),
-        }
+        list(checked.epochs())
+        if (runtime := checked.blueprint.runtime).compiled != probe.mode.compiled:
+            raise RuntimeError(runtime.reasons[-1])
+        return _figures(checked, before)
 
     def _trainer(self, probe: Probe, seed: int, values: dict[str, object]) -> Trainer:
         data, mode, architecture = self._data(probe.device), probe.mode, probe.architecture
@@ -71,9 +65,25 @@ class Prober:
             seed=seed,
             hyperparameters=values,
         )
-        device = data.train.device
-        runtime = Runtime(device, configure_torch(device), mode.precision, mode.compiled, mode.graphs)
+        runtime = Runtime(data.train.device, torch.get_num_threads(), mode.precision, mode.compiled, mode.graphs)
         return Trainer(data, settings, runtime, self._start(architecture))
+
+
+def _figures(trainer: Trainer, before: State) -> Figures:
+    after, lengths = trainer.stored_state(), trainer.layout.convolution_lengths
+    moved, trained = after["weights"] - before["weights"], len(after["momentum"])
+    # Each layer counts the same, or the head's large gradient would hide a wrong one below it.
+    gradients = after["momentum"][: sum(lengths)].double().split(lengths)
+    figures = {
+        "loss": torch.tensor([trainer.curve[0]["loss"]]),
+        "gradient": torch.cat([F.normalize(each, dim=0, eps=1e-30) for each in gradients]),
+        "gradient's size": after["momentum"].norm()[None],
+        "update's size": moved[:trained].norm()[None],
+        "norm statistics": after["weights"][trained:],
+    }
+    # Near ties change which boxes survive, so only their distributions can be compared.
+    scores, boxes = _quantiles(trainer.detections[:, 5]), _quantiles(trainer.detections[:, 1:5])
+    return {name: each.double().numpy() for name, each in figures.items()} | {"scores": scores, "boxes": boxes}
 
 
 def _train_together(*trainers: Trainer) -> None:
@@ -104,7 +114,8 @@ def _quantiles(values: np.ndarray) -> np.ndarray:
 
 
 def main(scratch: Path) -> None:
-    configure_torch(torch.device("cpu"))  # Compiled code stays in the node's cache, and the images do not.
+    # Trials may be running on the other cores. Compiled code stays in the node's cache, and the images do not.
+    configure_torch(torch.device("cpu"), max(1, min(cores() // 2, 8)))
     os.environ["ARO_CACHE_DIR"] = str(scratch / "cache")
     os.environ.pop("ARO_IMAGE_MEMORY", None)
     generate(scratch / "images", train=_STEPS * _BATCH, val=_BATCH, size=_IMGSZ)

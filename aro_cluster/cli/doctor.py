@@ -1,0 +1,106 @@
+"""aro doctor"""
+
+import platform
+import shutil
+from contextlib import suppress
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from aro_cluster import __version__
+from aro_cluster.cli.options import flags_of, given, json_option
+from aro_cluster.display.output import result, result_json
+from aro_datasets.errors import AroError
+from aro_detector.settings import TrainSettings
+
+if TYPE_CHECKING:
+    from aro_detector.self_check.doctor import Check, Device
+
+_PACKAGES = (
+    *("ray", "numpy", "pyarrow", "boto3", "triton", "timm", "onnxruntime"),
+    *("opencv-python", "opencv-python-headless", "ultralytics", "ultralytics-opencv-headless"),
+)
+
+
+@click.command()
+@flags_of(TrainSettings, without=("epochs", "seed"))
+@json_option
+def doctor(as_json: bool, **flags: Any) -> None:
+    """Check that this machine trains correctly, and print what a bug report needs.
+
+    \b
+    Example:
+      aro doctor --model wbi-yolosf-s --imgsz 320
+    """
+    from aro_datasets.cache import cache_folder
+    from aro_datasets.machine import available_memory, cores, total_memory
+    from aro_detector.hyp_file import load_train_settings
+    from aro_detector.self_check.doctor import check, devices, torch_versions
+
+    settings, cache = load_train_settings(None, given(flags)), cache_folder()
+    cache.mkdir(parents=True, exist_ok=True)
+    report: dict[str, Any] = {
+        "versions": {"aro": __version__, "python": platform.python_version(), **torch_versions(), **_installed()},
+        "system": platform.platform(),
+        "devices": devices(),
+        "cores": cores(),
+        "memory": {"total": total_memory(), "available": available_memory()},
+        "cache": {
+            "folder": str(cache),
+            "used": sum(file.lstat().st_size for file in cache.rglob("*") if file.is_file()),
+            "free": shutil.disk_usage(cache).free,
+        },
+        "check": None,
+    }
+    if not as_json:  # First, so that a report has them even if the check fails.
+        result("\n".join(_machine_lines(report)))
+    try:
+        report["check"] = check(settings)
+    except (AroError, MemoryError) as error:
+        report["error"] = str(error)
+        raise
+    finally:
+        if as_json:
+            result_json(report)
+    if not as_json:
+        result("\n".join(_check_lines(report["check"])))
+
+
+def _installed() -> dict[str, str]:
+    versions = {}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _machine_lines(report: dict[str, Any]) -> list[str]:
+    memory, cache = report["memory"], report["cache"]
+    return [
+        "Versions  " + ", ".join(f"{name} {version}" for name, version in report["versions"].items()),
+        f"System    {report['system']}",
+        *(f"Device    {_described(device)}" for device in report["devices"]),
+        f"Cores     {report['cores']} usable",
+        f"Memory    {_size(memory['total'])} usable, {_size(memory['available'])} free",
+        f"Cache     {cache['folder']}: {_size(cache['used'])} used, {_size(cache['free'])} free",
+    ]
+
+
+def _described(device: "Device") -> str:
+    if not device.driver:
+        return device.name
+    return f"{device.name}, {_size(device.memory or 0)}, capability {device.capability}, driver {device.driver}"
+
+
+def _check_lines(check: "Check") -> list[str]:
+    return [
+        f"Mode      {check.mode} ({check.precision}) on {check.device}, checked in {check.seconds:.0f} s",
+        *(f"          {reason}" for reason in check.reasons),
+        f"Speed     {check.images_per_second:.1f} images a second: {check.model} at {check.imgsz} px, "
+        f"batch {check.batch}, threads: {check.threads}",
+    ]
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB"
