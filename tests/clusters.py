@@ -56,7 +56,7 @@ def kill(mark):
 class Cluster:
     """`worker_type` gives it Ray's own autoscaler, whose fake provider starts nodes on this machine."""
 
-    def __init__(self, worker_type=None, provider=_FAKE_PROVIDER, **environment):
+    def __init__(self, worker_type=None, provider=_FAKE_PROVIDER, limits=(), **environment):
         self._folder = tempfile.TemporaryDirectory(prefix="ray")  # Socket paths must be short.
         self.home = Path(self._folder.name)
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray asks cloud metadata addresses.
@@ -79,7 +79,7 @@ class Cluster:
         options += ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
         options.append(f"--ray-client-server-port={free_port()}")
         if worker_type:
-            options.append(f"--autoscaling-config={self._autoscale(worker_type, provider)}")
+            options.append(f"--autoscaling-config={self._autoscale(worker_type, provider, limits)}")
         try:
             self.head = self._start([_RAY, "start", *options], environment)
             wait_for(lambda: listening(jobs))
@@ -105,7 +105,7 @@ class Cluster:
         assert done.returncode == 0, (self.home / "start.log").read_text()
         return mark
 
-    def _autoscale(self, worker_type, provider):
+    def _autoscale(self, worker_type, provider, limits):
         self._environment |= {
             "PYTHONPATH": str(Path(__file__).with_name("providers")),
             "RAY_FAKE_CLUSTER": "1",
@@ -141,5 +141,5 @@ class Cluster:
         }
         config |= {f"{name}_commands": [] for name in ("initialization", "setup", "head_setup", "worker_setup")}
         config |= {f"{name}_start_ray_commands": [] for name in ("head", "worker")}
-        (self.home / "autoscaler.json").write_text(json.dumps(config))
+        (self.home / "autoscaler.json").write_text(json.dumps(config | dict(limits)))
         return self.home / "autoscaler.json"

@@ -45,7 +45,7 @@ class FailedLaunches:
         for node_type, reading in list(self._readings.items()):
             if ready([reading]):
                 del self._readings[node_type]
-                reason = None
+                reason = ""
                 with suppress(RayError):
                     reason = ray.get(reading)
                 self._add(node_type, reason or "Ray gives no reason. See monitor.log on the head.")
@@ -63,10 +63,10 @@ def _read_on_head(node_type: str) -> Any:
     return on_node(_logged_reason, head["NodeID"]).remote(head["RayletSocketName"], node_type)
 
 
-def _logged_reason(raylet_socket: str, node_type: str) -> str | None:
+def _logged_reason(raylet_socket: str, node_type: str) -> str:
     path = Path(raylet_socket).parents[1] / "logs/monitor.log"
     with path.open("rb") as log:
         log.seek(max(os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES, 0))
         text = log.read().decode(errors="replace")
     reasons = re.findall(rf"Failed to launch \d+ nodes of type {re.escape(node_type)}: (.+)", text)
-    return reasons[-1] if reasons else None
+    return reasons[-1] if reasons else ""

@@ -21,8 +21,9 @@ def apart_from(nodes: Collection[str]) -> dict[str, str]:
 
 def on_node(target: Any, node: str, **options: Any) -> Any:
     """A function or class as a Ray task or actor on that node. It reserves no CPU, and is not retried."""
-    retries = {} if isinstance(target, type) else {"max_retries": 0}
-    return ray.remote(num_cpus=0, label_selector={_NODE_ID: node}, **retries, **options)(target)
+    if not isinstance(target, type):
+        options["max_retries"] = 0
+    return ray.remote(num_cpus=0, label_selector={_NODE_ID: node}, **options)(target)
 
 
 def ready(futures: Collection[Any]) -> set[Any]:

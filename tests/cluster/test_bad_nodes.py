@@ -45,11 +45,18 @@ def test_gpus_that_torch_cannot_use_stop_the_search_though_a_cpu_node_is_there(c
     assert (message.count("cannot use the GPU"), cheap.run.started) == (1, {})
 
 
-def test_the_autoscaler_does_not_start_bad_nodes_without_end(cheap, new_cluster):
-    cluster = new_cluster(worker_type={"CPU": 1}, CHEAP_FAULT="import")
+@pytest.mark.parametrize(
+    ("limits", "started", "reason"),
+    [
+        ({}, 3, "The last 3 nodes were all bad"),
+        ({"max_workers": 1, "idle_timeout_minutes": 60}, 1, "may start no other CPU node"),
+    ],
+)
+def test_the_autoscaler_does_not_start_bad_nodes_without_end(cheap, new_cluster, limits, started, reason):
+    cluster = new_cluster(worker_type={"CPU": 1}, limits=limits, CHEAP_FAULT="import")
     cheap.environment = cluster.client
     errors = cheap.aro("submit", *cheap.arguments(), "--address", cluster.url, "--detach", succeeds=False).stderr
-    assert (errors.count("is set aside"), "The last 3 nodes were all bad" in errors) == (3, True)
+    assert (errors.count("is set aside"), reason in errors) == (started, True)
 
 
 def test_a_failed_launch_shows_the_clouds_reason_once_and_the_wait_ends(cheap, new_cluster):

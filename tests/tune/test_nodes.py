@@ -2,6 +2,7 @@
 
 import time
 import timeit
+from types import SimpleNamespace
 
 import pytest
 import ray
@@ -10,6 +11,8 @@ from aro_cluster.run.ownership import Ownership
 from aro_cluster.tune import nodes as nodes_module
 from aro_cluster.tune import preflight
 from aro_cluster.tune.driver import drive
+from aro_cluster.tune.gpu_packings import GpuPackings
+from aro_cluster.tune.messages import NodeFault
 from aro_cluster.tune.nodes import Nodes
 from aro_cluster.tune.preflight import Needs, NodeReport
 from aro_datasets.errors import AroError
@@ -78,6 +81,16 @@ def test_a_node_is_not_blamed_while_the_store_is_down_for_the_driver_too(ownersh
     assert (nodes.undecided, nodes.aside) == ({"late"}, {})
     reports["late"] = NodeReport("late")
     assert (decided(nodes), ownership.log.lines) == ({"late"}, [])
+
+
+def test_each_type_of_gpu_is_measured_on_a_node_that_works(ownership):
+    types = {"a": "T4", "b": "T4", "c": "A100"}
+    results = {"a": NodeFault("a", "no driver", False), "b": 2, "c": 6}
+    usable = {node: {"CPU": 1, "GPU": 1, f"accelerator_type:{kind}": 1} for node, kind in types.items()}
+    hosts = SimpleNamespace(trials_at_once=lambda assignment, most, nodes: ray.put(results.pop(min(nodes))))
+    packings = GpuPackings(ownership, blame=lambda fault: usable.pop(fault.node))
+    wait_for(lambda: not packings.measure(hosts, usable))
+    assert (packings.fewest, results, list(usable)) == (2, {}, ["b", "c"])
 
 
 def test_a_look_takes_time_in_proportion_to_the_nodes(ownership, needs, reports):
