@@ -87,7 +87,13 @@ def search(
     with progress_bar("Sharding", dataset.summary.image_count) as advance:
         run, shards, code = create_or_reopen(loaded, dataset, store, advance)
     ownership = Ownership(
-        run, began=None if jobs else began, slots=loaded.slots, shards=shards, code=code, address=address
+        run,
+        began=None if jobs else began,
+        slots=loaded.slots,
+        shards=shards,
+        code=code,
+        address=address,
+        graphs=loaded.graphs,
     )
     return _launch(ownership, address, jobs, detach)
 
@@ -98,6 +104,7 @@ def resume(
     budget: int | None = None,
     time: str | None = None,
     slots: int | None = None,
+    graphs: bool | None = None,
     address: str | None = None,
     detach: bool = False,
     force: bool = False,
@@ -106,7 +113,7 @@ def resume(
     spec = load_spec(None, {name: value for name, value in limits.items() if value is not None})
     jobs, run = _jobs_at(address, detach), Run.open(os.fspath(location))
     ownership = Ownership(
-        run, budget=budget, time_limit=spec.time_limit, slots=slots, address=address, force=force
+        run, budget=budget, time_limit=spec.time_limit, slots=slots, graphs=graphs, address=address, force=force
     )
     return _launch(ownership, address, jobs, detach)
 

@@ -85,6 +85,7 @@ def submit(spec_file: Path | None, out: str | None, address: str, **flags: Any) 
 @click.option("--budget", type=int, help="A larger total budget.")
 @click.option("--time", help="A new total time, such as 12h.")
 @click.option("--slots", type=int, help="Trials that run at once. By default, as before.")
+@click.option("--graphs/--no-graphs", default=None, help="--no-graphs forces eager. By default, as before.")
 @click.option("--address", help="Submit it to the dashboard at this URL, or join a cluster (auto, or HOST:PORT).")
 @_detach_option
 @click.option("--force", is_flag=True, help="Take the run over even though its last driver seems to be alive.")

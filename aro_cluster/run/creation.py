@@ -81,7 +81,7 @@ def refuse_missing_extra(strategy: StrategyName) -> None:
 
 def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: bytes | None) -> None:
     agrees = {
-        "slots": True,  # They say how it is run, not what is searched.
+        **dict.fromkeys(["slots", "graphs"], True),  # They say how it is run, not what is searched.
         # The command may say what the run does now, as well as what it first said.
         "budget": spec.budget == run.budget,
         "time": spec.time_limit in (run.time_limit, run.spec.time_limit),

@@ -34,7 +34,7 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
     if spec.trainer == "aro":
         settings = msgspec.to_builtins(spec.train_options()) | {"weights": run.weights_location}
         settings |= msgspec.structs.asdict(trial.hardware[-1])
-    reasons = list(settings.pop("reasons", ()))
+    reasons = settings.pop("reasons", ())
     recommended = trial.trial in (*conclusion.fresh_runs, conclusion.trial)
     return settings | {
         "epochs": run.length(trial.trial),

@@ -57,6 +57,7 @@ class Ownership:
         shards: Shards | None = None,
         code: str | None = None,
         address: str | None = None,
+        graphs: bool | None = None,
         force: bool = False,
         driver_id: str | None = None,
     ) -> None:
@@ -80,6 +81,7 @@ class Ownership:
             time_limit=time_limit or run.time_limit,
             mended_code=code if code != run.code else None,
             address=address,
+            graphs=graphs,
         )
         self.slots, self.checked = self.driver.slots or 1, False
         self.running: dict[int, TrialProgress] = {}
@@ -97,6 +99,7 @@ class Ownership:
             shards=wish.moved_shards,
             code=wish.mended_code,
             address=wish.address,
+            graphs=wish.graphs,
             force=submission.force,
             driver_id=wish.id,
         )

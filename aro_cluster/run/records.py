@@ -69,6 +69,8 @@ class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):
     """Seconds, for all drivers together."""
     mended_code: str | None = None
     address: str | None = None
+    graphs: bool | None = None
+    """In place of the spec's, from now on."""
 
 
 class Planned(msgspec.Struct, frozen=True, tag="plan"):

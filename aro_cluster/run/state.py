@@ -5,6 +5,8 @@ import shlex
 import threading
 from typing import Any
 
+import msgspec
+
 from aro_cluster.run.journal import Journal
 from aro_cluster.run.records import (
     DriverStarted,
@@ -94,6 +96,8 @@ class Run:
             case DriverStarted():
                 self.driver, self._last_time = record, record.time
                 self.shards, self.code = record.moved_shards or self.shards, record.mended_code or self.code
+                if record.graphs is not None:
+                    self.spec = msgspec.structs.replace(self.spec, graphs=record.graphs)
                 if (record.budget, record.time_limit) != (self.budget, self.time_limit):
                     self.budget, self.time_limit = record.budget, record.time_limit
                     self.planned = self.out_of_time = False

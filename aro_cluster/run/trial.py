@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from aro_cluster.objectives import Assignment, Objective, Training
 from aro_cluster.run.checkpoints import (
     Checkpoint,
@@ -115,7 +117,8 @@ class _Attempt:
 
     def _note(self, hardware: Hardware) -> None:
         """The last of the trial's hardware is the present one. A mode that has trained nothing is dropped."""
-        self._hardware = [each for each in self._earlier_hardware if each != hardware] + [hardware]
+        others = [each for each in self._earlier_hardware if replace(each, reasons=hardware.reasons) != hardware]
+        self._hardware = [*others, hardware]
 
     def _epochs(self, training: Training) -> Generator[Event, None, None]:
         assignment, curve, trial = self._assignment, self._curve, self._assignment.trial

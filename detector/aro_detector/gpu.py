@@ -50,11 +50,14 @@ def has_visible_gpu() -> bool:
     return torch.cuda.is_available() or (not hidden and bool(installed_gpus()))
 
 
-def require_gpu() -> None:
-    """Run one kernel on the GPU. Raises UnusableGpuError with the cause and the remedy if that fails."""
+@cache
+def require_gpu(kernel: bool = True) -> None:
+    """Start CUDA and run one kernel. Raises UnusableGpuError with the cause and the remedy if that fails."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Torch would give its own advice, at length.
-            torch.ones(2, device="cuda").sum().item()
+            torch.cuda.init()
+            if kernel:
+                torch.ones(2, device="cuda").sum().item()
     except (AssertionError, RuntimeError) as error:  # A CPU build asserts.
         cause = str(error).strip().partition("\n")[0][:200].rstrip(". ")
         raise UnusableGpuError(

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from aro_detector.runtime import best_device, device_name
+from aro_detector.runtime import device_name, training_device
 from aro_detector.settings import TrainSettings
 from aro_detector.settings_file import convert, read_settings_file, with_model_of_weights
 
@@ -30,7 +30,7 @@ def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSet
     if measured_on is None:
         return settings
     recorded = convert(TrainSettings, document, "hyperparameters")
-    other_device = measured_on != device_name(best_device())
+    other_device = measured_on != device_name(training_device())
     if other_device or settings != recorded:
         settings = msgspec.structs.replace(settings, threads=flags.get("threads"), compile=flags.get("compile"))
     if "graphs" not in flags and other_device:

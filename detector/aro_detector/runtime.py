@@ -71,7 +71,10 @@ def start_runtime(
     device, options = training_device(needs_gpu), options or TrainOptions()
     threads = configure_torch(device, threads)
     wished = wished_mode(device, options, images)
-    return runtime_of(device, threads, checked(device, options.architecture, wished))
+    verdict = checked(device, options.architecture, wished)
+    if device.type == "cuda":
+        require_gpu()  # The verdict may be of another day, or another GPU of this type.
+    return runtime_of(device, threads, verdict)
 
 
 def runtime_of(device: torch.device, threads: int, verdict: Verdict) -> Runtime:
@@ -81,16 +84,13 @@ def runtime_of(device: torch.device, threads: int, verdict: Verdict) -> Runtime:
 
 def training_device(needs_gpu: bool = False) -> torch.device:
     """Raises rather than train on the CPU beside a GPU that torch cannot use."""
-    # No kernel runs yet: a GPU in exclusive mode would then refuse the self-check's process.
-    if not torch.cuda.is_available():
-        if needs_gpu:
-            require_gpu()
-        elif has_visible_gpu():
-            try:
-                require_gpu()
-            except UnusableGpuError as error:
-                raise UnusableGpuError(f"{error}\nTo train on the CPU, set CUDA_VISIBLE_DEVICES=-1.") from error
-    return best_device()
+    if not (needs_gpu or has_visible_gpu()):
+        return torch.device("cpu")
+    try:
+        require_gpu(kernel=False)  # After a kernel, a GPU in exclusive mode would refuse the self-check's process.
+    except UnusableGpuError as error:
+        raise UnusableGpuError(f"{error}\nTo train on the CPU, set CUDA_VISIBLE_DEVICES=-1.") from error
+    return torch.device("cuda")
 
 
 def inference_device() -> torch.device:

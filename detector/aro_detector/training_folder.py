@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from aro_datasets.dataset import Dataset
 from aro_datasets.errors import AroError, listed
+from aro_datasets.local_paths import lock_folder
 from aro_datasets.parquet import groups_as_parquet
 from aro_datasets.store import FolderStore
 from aro_datasets.text import read_yaml, to_yaml
@@ -67,7 +68,7 @@ class TrainingFolder:
     def epochs(self) -> Iterator[dict[str, Any]]:
         self.store.root.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.store.root / ".lock").acquire(blocking=False)
+            lock = FileLock(lock_folder(self.store.root) / ".lock").acquire(blocking=False)
         except Timeout:
             raise AroError(f"Another process is training in {self.store.location}.") from None
         with lock:

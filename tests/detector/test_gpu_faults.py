@@ -48,7 +48,7 @@ def installed(monkeypatch):
 def test_an_unusable_gpu_is_refused_with_the_wheel_that_suits_it(installed, gpus, wheel, advice, monkeypatch):
     installed(*gpus)
     monkeypatch.setattr(torch.version, "cuda", wheel)
-    with pytest.raises(UnusableGpuError, match=f"cannot use the GPU: .*{advice}"):
+    with pytest.raises(UnusableGpuError, match=f"(?m)cannot use the GPU: .*{advice}"):
         start_runtime(needs_gpu=True)
 
 

@@ -165,6 +165,7 @@ def test_a_verdict_is_kept_for_its_device_torch_model_and_precision(device, monk
 )
 def test_a_training_on_a_t4_gets_the_checked_mode(device, options, faults, expected, monkeypatch):
     monkeypatch.setattr(runtime_module, "training_device", lambda needs_gpu: GPU)
+    monkeypatch.setattr(runtime_module, "require_gpu", lambda: None)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     device.fail(faults)
     runtime = start_runtime(options=TrainOptions(**options))

@@ -101,7 +101,7 @@ def test_out_of_memory_doubles_the_share_and_counts_only_on_a_whole_gpu(dataset,
         places.append(coordinator.places(1))
         if len(places) > 1:
             assert coordinator.next_trial() is None
-        coordinator.ended(TrialEnded(1, "failed", [], 0, cause="MemoryError: full"))
+        coordinator.ended(TrialEnded(1, "failed", [], 0, cause="full", out_of_memory=True))
     assert places == [1, 2, 4, 6]
     assert coordinator.next_trial().trial == 2
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -60,7 +61,8 @@ def devices() -> list[Device]:
 def torch_versions() -> dict[str, str]:
     versions = {"torch": torch.__version__, "cuda": torch.version.cuda}
     if torch.cuda.is_available():
-        versions["cudnn"] = str(torch.backends.cudnn.version())
+        with suppress(RuntimeError):  # It does not suit the GPU, which the check will say.
+            versions["cudnn"] = str(torch.backends.cudnn.version())
     return {name: str(version) for name, version in versions.items() if version}
 
 

@@ -2,7 +2,10 @@
 
 import os
 import sys
+import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -23,16 +26,16 @@ from aro_detector.optimizer import State
 from aro_detector.runtime import Runtime, configure_torch
 from aro_detector.self_check.messages import Figures, Probe
 from aro_detector.self_check.process import serve
-from aro_detector.settings import TrainSettings
+from aro_detector.settings import MOST_EPOCHS, TrainSettings
 from aro_detector.trainer import Trainer
 from aro_detector.weights import Weights
 
 _IMGSZ, _BATCH, _STEPS = 128, 8, 3
-_CHECKED = {"batch": _BATCH, "lr": 1e-5, "copy_paste": 0.5, "degrees": 10.0}
+_CHECKED: dict[str, object] = {"batch": _BATCH, "lr": 1e-5, "copy_paste": 0.5, "degrees": 10.0}
 """At a usual learning rate, rounding would send the trainings apart within a few steps."""
 _NORM_GAIN, _NORM_BIAS = 0.5, 1.0
 """They keep activations off their bends. At a usual start, bf16's rounding alone changes the gradient by 80%."""
-_OTHER = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0, "box_gain": 1.0, "nms_iou": 0.3}
+_OTHER: dict[str, object] = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0, "box_gain": 1.0, "nms_iou": 0.3}
 
 
 class Prober:
@@ -42,25 +45,27 @@ class Prober:
 
     @as_memory_error()
     def run(self, probe: Probe) -> Figures:
-        checked, other = self._trainer(probe, 0, _CHECKED), self._trainer(probe, 1, _OTHER)
+        checked = self._trainer(probe, _CHECKED)
         before = checked.stored_state()
         if probe.packed:
-            _train_together(checked, other)
-        elif probe.mode.graphs or probe.mode.compiled:
-            # As in a search, the engine has served another trial, whose values it must not have kept.
-            list(other.epochs())
-        list(checked.epochs())
+            with _training_beside(self._trainer(probe, _OTHER, seed=1, epochs=MOST_EPOCHS)):
+                list(checked.epochs())
+        else:
+            if probe.mode.graphs or probe.mode.compiled:
+                # As in a search, the engine has served another trial, whose values it must not have kept.
+                list(self._trainer(probe, _OTHER, seed=1).epochs())
+            list(checked.epochs())
         if (runtime := checked.blueprint.runtime).compiled != probe.mode.compiled:
             raise RuntimeError(runtime.reasons[-1])
         return _figures(checked, before)
 
-    def _trainer(self, probe: Probe, seed: int, values: dict[str, object]) -> Trainer:
+    def _trainer(self, probe: Probe, values: dict[str, object], seed: int = 0, epochs: int = 1) -> Trainer:
         data, mode, architecture = self._data(probe.device), probe.mode, probe.architecture
         settings = TrainSettings(
             model=architecture.model,
             without=architecture.without,
             backbone=architecture.backbone,
-            epochs=1,
+            epochs=epochs,
             imgsz=_IMGSZ,
             seed=seed,
             hyperparameters=values,
@@ -86,12 +91,17 @@ def _figures(trainer: Trainer, before: State) -> Figures:
     return {name: each.double().numpy() for name, each in figures.items()} | {"scores": scores, "boxes": boxes}
 
 
-def _train_together(*trainers: Trainer) -> None:
-    # Captures run alone, so they come first. Idle engines are lent last in, first out.
-    with trainers[0].engine(), trainers[1].engine():
-        pass
-    with ThreadPoolExecutor(len(trainers)) as pool:
-        list(pool.map(lambda trainer: list(trainer.epochs()), trainers))
+@contextmanager
+def _training_beside(neighbour: Trainer) -> Iterator[None]:
+    done = threading.Event()
+    with closing(neighbour.epochs()) as epochs, ThreadPoolExecutor(1) as pool:
+        next(epochs)
+        running = pool.submit(lambda: any(done.is_set() for _ in epochs))
+        try:
+            yield
+        finally:
+            done.set()
+        running.result()
 
 
 def _settled_weights(architecture: Architecture, data: TrainingData) -> Weights:

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from aro_datasets.cache import cache_folder
 from aro_datasets.errors import UnusableGpuError
+from aro_datasets.local_paths import lock_folder
 from aro_datasets.store import FolderStore
 from aro_detector.architecture import Architecture
 from aro_detector.gpu import installed_gpus, require_gpu
@@ -48,7 +49,7 @@ def _kept(key: str, check: Callable[[], Verdict], anew: bool, announcement: str)
     """Of the processes that need a verdict at once, one checks and the others wait."""
     store = _store()
     store.root.mkdir(parents=True, exist_ok=True)
-    with FileLock(store.root / f".{key}.lock"):
+    with FileLock(lock_folder(store.root) / f".{key}.lock"):
         if anew:
             store.delete(key)
         if not (verdict := _read(key)):
@@ -79,7 +80,7 @@ def _device_facts(device: torch.device) -> object:
     if device.type != "cuda":
         return torch.cpu.get_capabilities().get("cpu_name"), torch.backends.cpu.get_cpu_capability()
     drivers = [gpu.driver for gpu in installed_gpus()[:1]]
-    return torch.cuda.get_device_name(device), drivers, torch.version.cuda, torch.backends.cudnn.version()
+    return torch.cuda.get_device_name(device), drivers, torch.version.cuda
 
 
 @cache
