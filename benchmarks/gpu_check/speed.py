@@ -26,6 +26,8 @@ def time_row(task: Task) -> None:
     skip_a_hung_self_check(task)
     dataset, sizes = open_dataset(task.data), task.sizes
     row = next(each for each in training.rows(True, machine.cores()) if each.name == _ROWS[task.part])
+    if "packed" in row.options:  # Measuring more would not fit in the time.
+        row = row._replace(options=row.options | {"packed": 8 if task.gpu else 2})
     data = write_yolo(dataset, task.path(task.part))
     job = Job(
         data,
