@@ -41,11 +41,10 @@ end_nodes() {
 trap end_nodes EXIT
 
 end_search() {
+  echo "The cluster at $ip:$port ends with this job. To go on, submit the job again." >&2
   kill "$search" 2>/dev/null || true
-  status=0
-  wait "$search" || status=$?
-  echo "That address ends with this job. To go on with a new cluster, submit the job again." >&2
-  exit "$status"
+  wait "$search"
+  exit
 }
 
 # This machine's address, as another sees it. Its own name may resolve to loopback.

@@ -37,6 +37,7 @@ SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MailProg=/bin/true
 MpiDefault=none
+KillWait=10
 TaskPlugin=task/none
 GresTypes=gpu
 NodeName=DEFAULT CPUs=4 RealMemory=16000 Gres=gpu:2
@@ -194,6 +195,7 @@ def test_jobs_share_nodes_end_cleanly_and_resume(submit, cheap):
         assert not job.search.run.ended
     requeued.ends_as("COMPLETED")
     assert requeued.search.assert_sound().over
+    assert "submit the job again" in timed_out.output()
     assert "Resuming" in requeued.output()
     assert [epoch for trial, epoch, *_ in requeued.search.epochs() if trial == 0].count(1) == 1
     assert not any(folder.exists() for folder in folders)
