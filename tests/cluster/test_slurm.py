@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import boto3
+import psutil
 import pytest
 
 from clusters import kill, marked, new_mark
@@ -62,7 +63,12 @@ def namespace(s3_server):
                 subprocess.run(["ip", "address", "add", f"127.0.0.{node}/32", "dev", "lo"], check=True)
             yield
         finally:
+            ours = Path("/proc/thread-self/ns/net").readlink()
             assert libc.setns(original.fileno(), CLONE_NEWNET) == 0
+            for process in psutil.process_iter():  # Slurm's step daemons drop the mark, and outlive slurmd.
+                with suppress(OSError, psutil.Error):
+                    if Path(f"/proc/{process.pid}/ns/net").readlink() == ours:
+                        process.kill()
 
 
 def run(*command, **options):
