@@ -87,8 +87,7 @@ class Lane:
         Replays repeat its kernels on the same tensors, and return the same object. The lane's graphs share
         their scratch memory, so a result holds only until a graph that was captured before it is replayed.
         """
-        if self._stream is None:
-            return work
+        assert self._stream is not None
         for _ in range(_WARM_UPS):
             work()
         self._graphs.append(graph := torch.cuda.CUDAGraph())

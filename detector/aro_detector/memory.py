@@ -26,4 +26,4 @@ def as_memory_error() -> Iterator[None]:
             and getattr(error, "error_code", 0) != _CUDA_ALLOCATION_FAILED
         ):
             raise
-        raise MemoryError(f"Use a smaller --batch, --imgsz or model, or lower ARO_IMAGE_MEMORY. {error}") from None
+        raise MemoryError(f"Use a smaller --batch or --imgsz, or a smaller model. {error}") from None

@@ -17,8 +17,8 @@ from aro_detector.memory import as_memory_error
 class Bench:
     """A lane, with the engine that was last built in it."""
 
-    def __init__(self, lane: Lane) -> None:
-        self.lane = lane
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.lane = device, Lane(device)
         self.engine: Engine | None = None
 
     def fits(self, blueprint: Blueprint) -> bool:
@@ -79,7 +79,11 @@ class Workshop:
             if fitting := [bench for bench in self._idle if bench.fits(blueprint)]:
                 self._idle.remove(fitting[-1])
                 return fitting[-1]
-            bench = self._idle.pop() if self._idle else Bench(Lane(blueprint.runtime.device))
+            # A lane of the CPU has no stream, and could capture nothing for a GPU.
+            if spare := [bench for bench in self._idle if bench.device == blueprint.runtime.device]:
+                self._idle.remove(bench := spare[-1])
+            else:
+                bench = Bench(blueprint.runtime.device)
         self.clear(*[bench] if bench.engine else [])
         return bench
 

@@ -23,6 +23,8 @@ def run(probe):
     print("Libraries print, too.")
     assert not spoiled, "A CUDA error is sticky."
     fault = faults.get(name)
+    if fault == "crash once":
+        fault = "crash" if log.read_text().count(name) == 1 else None
     spoiled = fault not in (None, "slightly wrong", "unrepeatable")
     if fault == "crash":
         print("misaligned address", file=sys.stderr, flush=True)

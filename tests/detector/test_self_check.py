@@ -1,8 +1,10 @@
 """The choice of a mode, on a device that is told to fail, and real probes on the CPU with faults put into them."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,13 +16,15 @@ import torch.nn.functional as F
 from aro_datasets.errors import AroError, UnusableGpuError
 from aro_datasets.shards import open_dataset
 from aro_datasets.synthetic import generate
+from aro_detector import optimizer
 from aro_detector import runtime as runtime_module
 from aro_detector import trainer as trainer_module
 from aro_detector.architecture import Architecture
+from aro_detector.data import TrainingData
 from aro_detector.engine import Engine
 from aro_detector.models.detector import Detector
 from aro_detector.modes import Mode
-from aro_detector.runtime import start_runtime
+from aro_detector.runtime import Runtime, start_runtime
 from aro_detector.self_check import ladder, probes, process, verdicts
 from aro_detector.self_check.agreement import disagreement
 from aro_detector.self_check.messages import Probe
@@ -28,6 +32,7 @@ from aro_detector.settings import TrainOptions
 from aro_detector.workshop import Workshop
 from imitated_graphs import imitate
 from support import wait_for
+from trainings import CPU, trainer
 
 GPU, MODEL = torch.device("cuda"), Architecture("yolov5-n")
 FASTEST = Mode("fp16", graphs=True, compiled=True)
@@ -119,6 +124,48 @@ def test_a_device_that_fails_the_last_rung_trains_nothing(device, fault):
 def test_graphs_must_repeat_eager_execution_as_closely_as_it_repeats_itself(device, faults, chosen):
     device.fail(faults)
     assert verdicts.checked(GPU, MODEL, Mode("fp16", graphs=True)).mode.name == chosen
+
+
+def test_a_fault_that_passes_costs_nothing_and_one_that_lasts_is_tried_again_after_a_day(device):
+    wished = Mode("fp16", graphs=True)
+    device.fail({"eager": "crash once"})
+    assert verdicts.checked(GPU, MODEL, wished).mode == wished
+    for fault, next_day in (("crash", "graphs"), ("wrong", "eager")):
+        device.fail({"graphs": fault})
+        verdicts.checked(GPU, MODEL, wished, anew=True)
+        device.fail({})
+        assert verdicts.checked(GPU, MODEL, wished).mode.name == "eager"
+        for file in (device.log.parent / "cache/checks").glob("*.json"):
+            os.utime(file, (0, time.time() - 2 * 86_400))
+        assert verdicts.checked(GPU, MODEL, wished).mode.name == next_day
+
+
+def test_a_new_verdict_on_plain_modes_also_holds_where_compiling_is_wished(device):
+    plain = Mode("fp16", graphs=True)
+    for faults, chosen in (
+        ({"eager": "wrong"}, "eager in fp32"),
+        ({}, FASTEST.name),
+        ({"graphs": "nan"}, "eager"),
+    ):
+        device.fail(faults)
+        verdicts.checked(GPU, MODEL, plain, anew=True)
+        assert verdicts.checked(GPU, MODEL, FASTEST).mode.name == chosen
+
+
+def test_a_search_goes_on_if_there_is_no_room_to_check_compiling(device):
+    device.fail({"compiled with graphs": "full"})
+    assert verdicts.checked(GPU, MODEL, FASTEST).mode.name == "graphs"
+
+
+def test_a_probe_on_the_device_does_not_get_the_lane_of_the_cpus_reference(data, dataset, monkeypatch):
+    monkeypatch.setattr(trainer_module, "WORKSHOP", Workshop())
+    meta, lanes = torch.device("meta"), []
+    for placed, runtime in ((data, CPU), (TrainingData(dataset, 64, meta), Runtime(meta, 1, "fp32"))):
+        with trainer(placed, runtime, "yolov5-n").engine() as (_, lane):
+            lanes.append(lane)
+    assert lanes[0] is not lanes[1]
+    with pytest.raises(AssertionError):
+        lanes[0].captured(print)
 
 
 def test_what_is_not_the_modes_fault_is_not_remembered(device):
@@ -248,6 +295,23 @@ def test_a_kernel_whose_gradient_is_shifted_is_found(probe, monkeypatch):
 
     monkeypatch.setattr(F, "interpolate", interpolate)
     assert "got the gradient wrong" in probe(Mode("fp32"))
+
+
+def test_one_layer_with_a_wrong_gradient_is_found(probe, monkeypatch):
+    plain = Engine.__init__
+
+    def init(engine, *arguments):
+        plain(engine, *arguments)
+        engine.model.head.outputs[1].weight.register_hook(torch.neg)
+
+    monkeypatch.setattr(Engine, "__init__", init)
+    assert "got the gradient in layer" in probe(Mode("fp32"))
+
+
+def test_an_update_of_the_right_size_in_a_wrong_direction_is_found(probe, monkeypatch):
+    plain = optimizer.orthogonalise
+    monkeypatch.setattr(optimizer, "orthogonalise", lambda matrices: plain(torch.randn_like(matrices)))
+    assert "got the update's direction wrong" in probe(Mode("fp32"))
 
 
 def test_a_wrong_validation_is_found(probe, monkeypatch):

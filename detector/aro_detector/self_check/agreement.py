@@ -7,13 +7,16 @@ from aro_detector.self_check.messages import Figures
 TOLERANCES = {
     "loss": 0.02,
     "gradient": 0.55,
+    "gradient in layer": 0.9,
+    "gains' and biases' gradient": 0.3,
     "gradient's size": 0.2,
     "update's size": 0.1,
+    "update's direction": 0.3,
     "norm statistics": 0.03,
     "scores": 0.03,
     "boxes": 0.1,
 }
-"""Against fp32 on the CPU. An unrelated gradient is off by 1.4."""
+"""Against fp32 on the CPU. A missing gradient is off by 1, and an unrelated one by 1.4."""
 _EXACT_TOLERANCE = 1e-3
 
 
@@ -32,6 +35,6 @@ def disagreement(found: Figures, expected: Figures, exactly: bool) -> str | None
     for name, difference in differences(found, expected).items():
         if not np.isfinite(difference):
             return f"it gave no finite {name}"
-        if difference > (_EXACT_TOLERANCE if exactly else TOLERANCES[name]):
+        if difference > (_EXACT_TOLERANCE if exactly else TOLERANCES[name.rstrip(" 0123456789")]):
             return f"it got the {name} wrong by {difference:.1%}"
     return None

@@ -20,6 +20,8 @@ class Verdict(msgspec.Struct, frozen=True):
     mode: Mode
     packs: bool = True
     reasons: tuple[str, ...] = ()
+    sure: bool = True
+    """False if a probe crashed or hung."""
 
 
 class Ladder:
@@ -28,6 +30,7 @@ class Ladder:
     def __init__(self, device: str, architecture: Architecture, process: ProbeProcess) -> None:
         self._device, self._architecture, self._process = device, architecture, process
         self._figures: dict[Mode, Figures] = {}
+        self._sure = True
 
     def without_compiling(self, wished: Mode) -> Verdict:
         eager, reasons = Mode(wished.precision), []
@@ -51,23 +54,27 @@ class Ladder:
 
     def with_compiling(self, wished: Mode, below: Verdict) -> Verdict:
         """`below` is the verdict without compiling."""
-        if replace(below.mode, compiled=True) != wished:
-            return below
         if fault := self._fault(wished):
-            return replace(below, reasons=(*below.reasons, f"Compiling failed: {fault}."))
+            return replace(below, reasons=(*below.reasons, f"Compiling failed: {fault}."), sure=self._sure)
         reasons = [*below.reasons, "So does compiled code."]
         return self._with_packing(wished, reasons) if below.packs else Verdict(wished, False, tuple(reasons))
 
     def _with_packing(self, mode: Mode, reasons: list[str]) -> Verdict:
         if self._device != "cpu" and (fault := self._fault(mode, same_as=mode, packed=True)):
-            return Verdict(mode, False, (*reasons, f"Trials take turns, because packing failed: {fault}."))
-        return Verdict(mode, True, tuple(reasons))
+            return Verdict(
+                mode, False, (*reasons, f"Trials take turns, because packing failed: {fault}."), self._sure
+            )
+        return Verdict(mode, True, tuple(reasons), self._sure)
 
     def _fault(self, mode: Mode, same_as: Mode | None = None, packed: bool = False) -> str | None:
         """What is wrong with the mode, if anything."""
         expected = self._figures[same_as] if same_as else self._on_the_cpu
         answer = self._run(mode, packed)
+        if isinstance(answer, Failure) and not mode.compiled:  # A cold disk or a busy GPU may be to blame.
+            self._process.close()
+            answer = self._run(mode, packed)
         if isinstance(answer, Failure):
+            self._sure = False
             fault: str | None = answer.cause.rstrip(".")
         else:
             self._figures.setdefault(mode, answer)
@@ -87,7 +94,8 @@ class Ladder:
     def _run(self, mode: Mode, packed: bool = False) -> Figures | Failure:
         probe = Probe(self._device, self._architecture, mode, packed)
         answer = self._process.run(probe, _time_limit(probe))
-        if isinstance(answer, Failure) and answer.out_of_memory:  # It says nothing about the mode.
+        # It says nothing about the mode. Compiling may be checked in mid-search, which can go on without it.
+        if isinstance(answer, Failure) and answer.out_of_memory and not mode.compiled:
             raise UnusableGpuError("The device has no memory left even for the self-check. Free it first.")
         return answer
 

@@ -78,12 +78,16 @@ def _figures(trainer: Trainer, before: State) -> Figures:
     after, lengths = trainer.stored_state(), trainer.layout.convolution_lengths
     moved, trained = after["weights"] - before["weights"], len(after["momentum"])
     # Each layer counts the same, or the head's large gradient would hide a wrong one below it.
-    gradients = after["momentum"][: sum(lengths)].double().split(lengths)
+    layers = after["momentum"][: sum(lengths)].double().split(lengths)
+    gradients = [F.normalize(each, dim=0, eps=1e-30) for each in layers]
     figures = {
         "loss": torch.tensor([trainer.curve[0]["loss"]]),
-        "gradient": torch.cat([F.normalize(each, dim=0, eps=1e-30) for each in gradients]),
+        "gradient": torch.cat(gradients),
+        **{f"gradient in layer {number}": each for number, each in enumerate(gradients)},
+        "gains' and biases' gradient": after["momentum"][sum(lengths) :],
         "gradient's size": after["momentum"].norm()[None],
         "update's size": moved[:trained].norm()[None],
+        "update's direction": F.cosine_similarity(moved[:trained], after["momentum"], 0, 1e-30)[None],
         "norm statistics": after["weights"][trained:],
     }
     # Near ties change which boxes survive, so only their distributions can be compared.
@@ -115,6 +119,9 @@ def _settled_weights(architecture: Architecture, data: TrainingData) -> Weights:
                 module.bias.fill_(_NORM_BIAS)
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 1
+        for name, parameter in model.named_parameters():
+            if name.endswith(".gamma"):  # timm starts a layer's scale so low that fp16 would lose its gradient.
+                parameter.fill_(_NORM_GAIN)
         model(torch.tensor(data.val.decoded.mapped()).permute(0, 3, 1, 2) / 255)
     return Weights(architecture, data.classes, _IMGSZ, 0.0, model.state_dict())
 

@@ -3,17 +3,19 @@
 import hashlib
 import logging
 import shutil
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 
 import msgspec
+import psutil
 import torch
 from filelock import FileLock
 
 from aro_datasets.cache import cache_folder
-from aro_datasets.errors import UnusableGpuError
+from aro_datasets.errors import MissingObjectError, UnusableGpuError
 from aro_datasets.local_paths import lock_folder
 from aro_datasets.store import FolderStore
 from aro_detector.architecture import Architecture
@@ -22,15 +24,15 @@ from aro_detector.modes import Mode
 from aro_detector.self_check.ladder import Ladder, Verdict
 from aro_detector.self_check.process import ProbeProcess
 
+_UNSURE_SECONDS = 24 * 3600
+"""How long a verdict is kept that rests on a crash or a hang, whose cause may pass."""
+
 
 def checked(device: torch.device, architecture: Architecture, wished: Mode, anew: bool = False) -> Verdict:
     """The fastest mode up to `wished` that trains correctly. `anew` replaces what the cache holds."""
-    key = partial(_key, device, architecture)
-    if not anew and (verdict := _read(key(wished))):
-        return verdict
-    if not anew and device.type == "cpu" and not wished.compiled:
-        return Verdict(wished)  # Eager execution on a CPU is what the other modes are compared with.
-    plain = msgspec.structs.replace(wished, compiled=False)
+    key, plain = partial(_key, device, architecture), msgspec.structs.replace(wished, compiled=False)
+    if device.type == "cpu" and not (anew or wished.compiled):
+        return _read(key(plain)) or Verdict(plain)  # It is what the other modes are compared with.
     with closing(ProbeProcess()) as process:
         ladder = Ladder(device.type, architecture, process)
         try:
@@ -39,14 +41,16 @@ def checked(device: torch.device, architecture: Architecture, wished: Mode, anew
             if device.type == "cuda":
                 require_gpu()  # If no kernel runs at all, it knows the wheel to install.
             raise
-        if wished.compiled:
+        if wished.compiled and verdict.mode == plain:
             work = partial(ladder.with_compiling, wished, verdict)
-            verdict = _kept(key(wished), work, anew, "Checking compiled code, which takes minutes")
+            verdict = _kept(key(wished, verdict), work, anew, "Checking compiled code, which takes minutes")
     return verdict
 
 
 def _kept(key: str, check: Callable[[], Verdict], anew: bool, announcement: str) -> Verdict:
     """Of the processes that need a verdict at once, one checks and the others wait."""
+    if not anew and (verdict := _read(key)):
+        return verdict
     store = _store()
     store.root.mkdir(parents=True, exist_ok=True)
     with FileLock(lock_folder(store.root) / f".{key}.lock"):
@@ -60,8 +64,12 @@ def _kept(key: str, check: Callable[[], Verdict], anew: bool, announcement: str)
 
 
 def _read(key: str) -> Verdict | None:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(_store().read_optional(key) or b"", type=Verdict)
+    with suppress(msgspec.DecodeError, MissingObjectError):
+        data, age = _store().read_with_age(key)
+        verdict = msgspec.json.decode(data, type=Verdict)
+        # As of this process's start, so that a search keeps its mode.
+        if verdict.sure or age - (time.time() - psutil.Process().create_time()) < _UNSURE_SECONDS:
+            return verdict
     return None
 
 
@@ -69,10 +77,10 @@ def _store() -> FolderStore:
     return FolderStore(cache_folder() / "checks")
 
 
-def _key(device: torch.device, architecture: Architecture, wished: Mode) -> str:
+def _key(device: torch.device, architecture: Architecture, wished: Mode, below: Verdict | None = None) -> str:
     # Compiling fails without a C compiler, and is tried again once there is one.
     compilers = [shutil.which(name) for name in ("gcc", "g++", "clang")] if wished.compiled else None
-    facts = _device_facts(device), str(torch.__version__), _our_code(), architecture, wished, compilers
+    facts = _device_facts(device), str(torch.__version__), _our_code(), architecture, wished, compilers, below
     return f"{hashlib.sha256(msgspec.json.encode(facts)).hexdigest()}.json"
 
 
