@@ -89,6 +89,8 @@ def _embedded() -> Iterator[None]:
             ray.init(
                 address="local",
                 num_cpus=cores(),
+                # Ray would take the usual way to hide all GPUs for the name of one.
+                num_gpus=0 if os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("-") else None,
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,

@@ -114,6 +114,15 @@ def test_a_search_from_a_thread_on_one_core_with_awkward_folders(tmp_path):
     assert list(temporary.glob("ray/session_2*"))
 
 
+@pytest.mark.parametrize(("visible", "gpus"), [("-1", 0), ("1", None)])
+def test_hidden_gpus_are_not_offered_to_trials(visible, gpus, monkeypatch):
+    asked = {}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setattr(ray, "init", lambda **options: asked.update(options))
+    with ray_started(None):
+        assert asked["num_gpus"] == gpus
+
+
 def test_an_untested_ray_is_refused(monkeypatch):
     monkeypatch.setattr(ray, "__version__", "2.60.0")
     with pytest.raises(AroError, match=r"Ray 2\.60\.0 is installed.*pip install"), ray_started(None):
