@@ -1,4 +1,4 @@
-# From a clone: docker build -f cluster_configs/Dockerfile -t aro-cluster:0.3.0 .
+# From a clone: docker build -f cluster_configs/Dockerfile -t aro-cluster:0.4.0 .
 # Torch's wheel brings CUDA, so a node needs only the NVIDIA driver.
 FROM python:3.11-slim
 # KubeRay's probes use wget, and torch.compile a C compiler.
@@ -23,4 +23,4 @@ WORKDIR /home/aro
 # GKE mounts the driver here, and tells neither the loader nor the shell.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 ENV PATH=$PATH:/usr/local/nvidia/bin
-ENV RAY_USAGE_STATS_ENABLED=0
+ENV RAY_USAGE_STATS_ENABLED=0 RAY_worker_niceness=0

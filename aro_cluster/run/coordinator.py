@@ -7,6 +7,7 @@ from collections.abc import Container
 from contextlib import suppress
 
 import numpy as np
+from msgspec.structs import replace
 
 from aro_cluster.run.checkpoints import DamagedCheckpointError, load_checkpoint
 from aro_cluster.run.heartbeat import TrialProgress
@@ -114,7 +115,7 @@ class Coordinator:
             self._requeue(trial.trial, 2 * places if trial.out_of_memory else self.per_gpu)
             return
         self._waiting_for_room.discard(trial.trial)
-        self.run.record(trial)
+        self.run.record(replace(trial, time=time.time()))  # The worker's clock may be ahead of ours.
         del self._ownership.running[trial.trial]
         self._ownership.publish_soon()
         self._ownership.log.add(ending_line(trial, self.run.started[trial.trial].candidate))

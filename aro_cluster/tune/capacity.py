@@ -206,7 +206,9 @@ class Capacity:
         gpu_nodes = self._of_kind(self.nodes.usable, _GPU_NODE)
         if not (gpu_nodes and self._objective.shares_process):
             return False
-        self.hosts = self.hosts or GpuHosts(self._objective, self._ownership.run.store.location)
+        if not self.hosts:
+            self.hosts = GpuHosts(self._objective, self._ownership.run.store.location)
+            self._ownership.log.add("Preparing the GPUs. A first self-check takes minutes if it compiles.")
         if self._most and not self._autoscaled:
             return False
         return self._packings.measure(self.hosts, dict(zip(gpu_nodes, self._resources(gpu_nodes), strict=True)))

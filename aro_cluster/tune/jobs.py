@@ -11,12 +11,14 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
+import ray
 import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
 from aro_cluster.tune.preflight import Needs
 from aro_cluster.tune.startup import our_packages
+from aro_cluster.versions import require_ray
 from aro_datasets.errors import AroError
 from aro_datasets.redaction import redacted
 
@@ -38,6 +40,7 @@ class _Client(JobSubmissionClient):
 class Jobs:
     def __init__(self, url: str) -> None:
         """Raises unless the cluster answers, and lets us in."""
+        require_ray(ray.__version__)
         if "@" in url:
             raise AroError(f"Keep credentials out of --address. {_TOKEN_HINT}")
         if urlsplit(url).scheme not in ("http", "https"):

@@ -20,10 +20,11 @@ from aro_datasets.store import is_remote, open_store
 
 _TRAINERS = ("torch", "ultralytics")
 """Only nodes that train need these, and then all in one version, or trials could not be compared."""
-_ANY_BUILD = {
-    "opencv-python-headless": ("opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless"),
-    "ultralytics-opencv-headless": ("ultralytics",),
-}
+_BUILDS = (
+    ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless"),
+    ("ultralytics-opencv-headless", "ultralytics"),
+)
+"""A node may have another build of a package than the client."""
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay", "tmpfs", "apfs", "ntfs")
 _FIRST_RECORD, _MANIFEST = "journal/00000000.json", "manifest.json"
 
@@ -119,7 +120,7 @@ def _inspect(name: str, resources: Mapping[str, float], needs: Needs, check: byt
 
 
 def _installed(name: str) -> str | None:
-    for candidate in (name, *_ANY_BUILD.get(name, ())):
+    for candidate in next((builds for builds in _BUILDS if name in builds), [name]):
         for distribution in importlib.metadata.distributions(name=candidate):
             return distribution.version
     return None

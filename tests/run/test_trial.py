@@ -1,7 +1,9 @@
 import threading
+import time
 
 import pyarrow.parquet as pq
 import pytest
+from msgspec.structs import replace
 
 from aro_cluster.objectives import Assignment
 from aro_cluster.run.checkpoints import checkpoint_key
@@ -104,6 +106,13 @@ def test_out_of_memory_doubles_the_share_and_counts_only_on_a_whole_gpu(dataset,
         coordinator.ended(TrialEnded(1, "failed", [], 0, cause="full", out_of_memory=True))
     assert places == [1, 2, 4, 6]
     assert coordinator.next_trial().trial == 2
+
+
+def test_a_worker_whose_clock_is_ahead_uses_up_no_time(dataset, tmp_path):
+    with Ownership(new_run(dataset, tmp_path, time="1h")) as ownership:
+        coordinator = Coordinator(ownership)
+        coordinator.ended(replace(complete(coordinator.next_trial().trial), time=time.time() + 7200))
+    assert coordinator.run.seconds_used() < 600
 
 
 def test_a_trial_is_never_blamed_for_lost_nodes(dataset, tmp_path):

@@ -4,6 +4,7 @@ import time
 import timeit
 from types import SimpleNamespace
 
+import cv2
 import pytest
 import ray
 
@@ -102,3 +103,8 @@ def test_a_look_takes_time_in_proportion_to_the_nodes(ownership, needs, reports)
     nodes = Nodes(ownership, ToyObjective(None), needs)
     few = seconds(200)
     assert seconds(3200) < 4 * 16 * few
+
+
+@pytest.mark.parametrize("name", ["opencv-python", "opencv-python-headless"])
+def test_any_build_of_opencv_on_a_node_meets_the_clients(name):
+    assert preflight._installed(name).startswith(cv2.__version__)
