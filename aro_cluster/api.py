@@ -93,7 +93,7 @@ def search(
         shards=shards,
         code=code,
         address=address,
-        graphs=loaded.graphs,
+        graphs=None if loaded.graphs else False,
     )
     return _launch(ownership, address, jobs, detach)
 

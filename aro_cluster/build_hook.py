@@ -21,7 +21,9 @@ class InstalledBuilds(MetadataHookInterface):
 
     def _adapted(self, requirements: list[str]) -> list[str]:
         for usual, others in self.config["other-builds"].items():
-            chosen = next(filter(_is_installed, [usual, *others]), usual)
+            # Each build of Ultralytics brings its own of OpenCV, and only the plain one brings opencv-python.
+            absent = "ultralytics" if "ultralytics" in others and _is_installed("opencv-python") else usual
+            chosen = next(filter(_is_installed, [usual, *others]), absent)
             requirements = [each.replace(usual, chosen) for each in requirements]
         return requirements
 

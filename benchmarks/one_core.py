@@ -24,15 +24,16 @@ ARO = [sys.executable, "-m", "aro_cluster"]
 def aro(*arguments, interrupt_at=None):
     """Runs a command, and returns the moments at which it reported an epoch."""
     print("$ aro", *arguments, flush=True)
-    moments = []
+    moments, expected = [], 0
     with subprocess.Popen([*ARO, *map(str, arguments)], stderr=subprocess.PIPE, text=True) as process:
         for line in process.stderr:
             print(line, end="", flush=True)
             if line.startswith("Epoch "):
                 moments.append(time.monotonic())
-            if interrupt_at and line.startswith(interrupt_at):
+            if interrupt_at and line.startswith(interrupt_at) and not expected:
                 process.send_signal(signal.SIGTERM)
-    if process.returncode != (130 if interrupt_at else 0):
+                expected = 130
+    if process.returncode != expected:
         sys.exit(f"It ended with status {process.returncode}.")
     return moments
 
@@ -40,9 +41,9 @@ def aro(*arguments, interrupt_at=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--imgsz", type=int, default=160)
-    parser.add_argument("--epochs", type=int, default=6)
-    parser.add_argument("--budget", type=int, default=4)
+    parser.add_argument("--imgsz", type=int, default=128)
+    parser.add_argument("--epochs", type=int, default=5)
+    parser.add_argument("--budget", type=int, default=3)
     given = parser.parse_args()
     if cores() != 1:
         sys.exit("Pin it to one core, with taskset.")

@@ -1,7 +1,6 @@
 """A user's training function as an objective."""
 
 import itertools
-import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -55,11 +54,10 @@ class Trial:
 
 
 class _FunctionTraining:
-    def __init__(self, function: Callable[..., Any], values: dict[str, Any], trial: Trial) -> None:
-        self._function, self._values, self._trial = function, values, trial
+    def __init__(self, function: Callable[..., Any], values: dict[str, Any], trial: Trial, gpu: bool) -> None:
+        self._function, self._values, self._trial, self._gpu = function, values, trial, gpu
         self._epoch = trial.first_epoch
-        device = "gpu" if os.environ.get("CUDA_VISIBLE_DEVICES") else "cpu"
-        self.hardware = Hardware(device, trial.threads, "auto")
+        self.hardware = Hardware("gpu" if gpu else "cpu", trial.threads, "auto")
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
         trial = self._trial
@@ -70,6 +68,7 @@ class _FunctionTraining:
                     stack.enter_context(closing(results))
                 reports = results if isinstance(results, Iterator) else [results]
                 for report in itertools.islice(reports, trial.epochs - trial.first_epoch):
+                    _check_torch(self._gpu)  # It may have imported torch only now.
                     self._epoch += 1
                     yield _metrics(report)
                     trial.saved = None
@@ -96,14 +95,12 @@ class FunctionObjective(RunObjective):
 
     def check(self, gpu: bool = False) -> None:
         self._function()
-        if gpu and "torch" in sys.modules:  # A function may use the GPU through another library.
-            from aro_detector.gpu import require_gpu
-
-            require_gpu()
+        _check_torch(gpu)
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> _FunctionTraining:
         self.check(assignment.gpu)
-        return _FunctionTraining(self._function(), dict(assignment.values), Trial(self, assignment, checkpoint))
+        trial = Trial(self, assignment, checkpoint)
+        return _FunctionTraining(self._function(), dict(assignment.values), trial, assignment.gpu)
 
     def _function(self) -> Callable[..., Any]:
         assert self.code
@@ -113,6 +110,13 @@ class FunctionObjective(RunObjective):
                 _code_in_use.append(entry.lease())
         self.stored(self.code)
         return user_code.load(self.spec.trainer, str(entry.path))
+
+
+def _check_torch(gpu: bool) -> None:
+    if gpu and "torch" in sys.modules:  # A function may use the GPU through another library.
+        from aro_detector.gpu import require_gpu
+
+        require_gpu()
 
 
 def _metrics(report: object) -> dict[str, float]:

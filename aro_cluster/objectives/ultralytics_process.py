@@ -16,13 +16,12 @@ from unittest import mock
 import numpy as np
 import psutil
 
+from aro_cluster.objectives.ultralytics_space import loaders
 from aro_datasets.errors import AroError, UnusableGpuError
 
 # Nothing is installed or reported, and the user's own settings, with their loggers, are not read.
 _QUIET = {"YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false", "YOLO_OFFLINE": "true"}
 _THEIR_SCORES = {"ultralytics_map50": "metrics/mAP50(B)", "ultralytics_map50_95": "metrics/mAP50-95(B)"}
-_MOST_LOADERS = 8
-"""Its default."""
 
 
 def send(message: object, pipe: IO[bytes]) -> None:
@@ -47,7 +46,7 @@ class Session:
         dataset.save_dataset_cache_file = lambda prefix, path, labels, version: labels.update(version=version)
         utils.check_font = lambda font: None
         self._requests, self._answers, self._folder, self._yolo = requests, answers, folder, ultralytics.YOLO
-        self._loaders = min(threads, _MOST_LOADERS)
+        self._loaders = loaders(threads)
         self._found: list[np.ndarray[Any, Any]] = []
         self._training = False
 

@@ -82,6 +82,11 @@ def ultralytics_space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefault
     return edited_space(declared, spec.space)
 
 
+def loaders(threads: int) -> int:
+    """A trial's `workers`: one for each of its cores, up to Ultralytics' default."""
+    return min(threads, 8)
+
+
 def training_arguments(values: Mapping[str, Any], epochs: int, imgsz: int, seed: int) -> dict[str, Any]:
     """For a trial and for its export alike."""
     arguments = {name: value for name, value in values.items() if name not in _SHARES.values()}

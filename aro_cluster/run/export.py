@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from aro_cluster.objectives.ultralytics_space import training_arguments
+from aro_cluster.objectives.ultralytics_space import loaders, training_arguments
 from aro_cluster.run.conclusion import conclusion_of
 from aro_cluster.run.state import Run
 from aro_cluster.run.status import score_of
@@ -34,6 +34,7 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
     if spec.trainer == "aro":
         settings = msgspec.to_builtins(spec.train_options()) | {"weights": run.weights_location}
         settings |= msgspec.structs.asdict(trial.hardware[-1])
+        settings["graphs"] = spec.graphs or trial.hardware[-1].compile  # --no-graphs may have come after it.
     reasons = settings.pop("reasons", ())
     recommended = trial.trial in (*conclusion.fresh_runs, conclusion.trial)
     return settings | {
@@ -107,4 +108,4 @@ def _for_ultralytics(run: Run, settings: dict[str, Any], output: Path | None) ->
     return (
         f"# Trial {trial.trial} ended at mAP50-95 {last['map50_95']:.5f} by COCO's rules, and "
         f"{last['ultralytics_map50_95']:.5f} by Ultralytics' own.{resumed}\n"
-    ) + to_yaml({"task": "detect", "model": model, **arguments})
+    ) + to_yaml({"task": "detect", "model": model, **arguments, "workers": loaders(trial.hardware[-1].threads)})

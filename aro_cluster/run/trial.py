@@ -117,7 +117,8 @@ class _Attempt:
 
     def _note(self, hardware: Hardware) -> None:
         """The last of the trial's hardware is the present one. A mode that has trained nothing is dropped."""
-        others = [each for each in self._earlier_hardware if replace(each, reasons=hardware.reasons) != hardware]
+        alike = partial(replace, mode=hardware.mode, reasons=hardware.reasons)  # Neither changes a result.
+        others = [each for each in self._earlier_hardware if alike(each) != hardware]
         self._hardware = [*others, hardware]
 
     def _epochs(self, training: Training) -> Generator[Event, None, None]:

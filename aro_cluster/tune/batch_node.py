@@ -16,7 +16,7 @@ import click
 import psutil
 from ray.scripts.scripts import start
 
-from aro_datasets.machine import cores, total_memory
+from aro_datasets.machine import cores, total_memory, visible_gpus
 
 _CONNECT_SECONDS = 60
 _OBJECT_STORE_BYTES = 200 << 20  # Trials exchange only small reports.
@@ -54,9 +54,7 @@ def _on_signals(handler: Callable[..., object] | signal.Handlers) -> None:
 
 
 def _start(ip: str, options: list[str]) -> None:
-    gpus = [
-        each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each not in ("", "NoDevFiles")
-    ]
+    gpus = visible_gpus() or []
     options += [f"--num-cpus={cores()}", f"--num-gpus={len(gpus)}", f"--memory={total_memory()}"]
     options += [f"--node-ip-address={ip}", f"--object-store-memory={_OBJECT_STORE_BYTES}", "--disable-usage-stats"]
     options += [f"--{name}=0" for name in _PORTS]

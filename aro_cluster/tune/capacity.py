@@ -89,11 +89,12 @@ class Capacity:
         self._measure()
         workers = self._resources(self._of_kind(self.nodes.usable, _CPU_NODE))
         totals = sum(each.get("GPU", 0) for each in workers), sum(each["CPU"] for each in workers)
+        if self._of_kind(self.nodes.alive, _GPU_NODE):  # Also one that comes late, and cannot use its GPU.
+            self._kind = _GPU_NODE
         # Trials keep their size when nodes leave, so that fewer run. They never move from GPUs to CPUs.
         same_kind = bool(totals[0]) or self._kind is _CPU_NODE
         if workers and same_kind and (totals >= self._roomiest or not self.share.fitting(workers)):
             self._roomiest, self.share = totals, self._divide(workers)
-            self._kind = _GPU_NODE if self.share.per_gpu else _CPU_NODE
         self._stop_without_nodes()
         # Tune reuses a worker only under the same selector, so the mere loss of a node leaves it as it is.
         usable = self._of_kind(self.nodes.usable)
@@ -120,6 +121,8 @@ class Capacity:
                 "repeat the `aro search` command with the new --data."
             )
         self.nodes.set_aside(fault.node, cause)
+        if fault.of_storage:
+            self.nodes.check_later(fault.node)
 
     def close(self) -> None:
         self._requests.close()

@@ -25,6 +25,8 @@ from aro_datasets.store import worker_store
 Actor = Any
 Gpu = tuple[str, tuple[tuple[str, str], ...]]
 """A node, and the environment variables with which Ray assigned one of its GPUs."""
+_MEASUREMENT = -1
+"""Stands for a trial's number."""
 
 
 class _Host:
@@ -89,7 +91,13 @@ class GpuHosts:
 
     def __init__(self, objective: Objective, run_location: str) -> None:
         self.name = f"aro-gpu-hosts-{uuid.uuid4().hex}"
-        kind = on_node(_Registry, ray.get_runtime_context().get_node_id(), name=self.name)
+        kind = on_node(
+            _Registry,
+            ray.get_runtime_context().get_node_id(),
+            name=self.name,
+            max_restarts=-1,
+            max_task_retries=-1,
+        )
         self._registry: Actor = kind.remote(objective, run_location)
 
     def close(self) -> None:
@@ -98,6 +106,9 @@ class GpuHosts:
     def end_host_of(self, trial: int) -> None:
         """A hung thread cannot be ended alone. Its neighbours go on from their checkpoints."""
         ray.get(self._registry.end_host_of.remote(trial))
+
+    def end_measuring_host(self) -> None:
+        self.end_host_of(_MEASUREMENT)
 
     def end_hosts_on(self, node: str) -> None:
         ray.get(self._registry.end_hosts_on.remote(node))
@@ -127,7 +138,7 @@ def run_on_host(hosts: str, assignment: Assignment) -> Generator[Event, None, No
 
 def _measure(hosts: str, assignment: Assignment, most: int) -> int | NodeFault | Damaged:
     try:
-        with _own_host(hosts, -1) as (host, _):
+        with _own_host(hosts, _MEASUREMENT) as (host, _):
             return _result(host.trials_at_once.remote(assignment, most))
     except (StoreError, UnusableGpuError) as error:
         return fault_of(error)

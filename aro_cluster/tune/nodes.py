@@ -21,6 +21,7 @@ _TRIES = 2
 """Before a node is set aside for a fault that may pass."""
 _FIRST_PAUSE_SECONDS = 5
 """It doubles, so that a node that stays bad is left idle for the autoscaler to end."""
+_STORAGE_PAUSE_SECONDS = 300
 _VOTE_SECONDS = 30
 """How long the first nodes to report wait for the others, to learn which versions most of them have."""
 
@@ -47,6 +48,7 @@ class Nodes:
         self._versions: dict[tuple[bool, str], str] = {}
         """By package, for nodes with GPUs and for those without: a search trains on one kind."""
         self._proven: set[str] = set()
+        self._storage_faults: Counter[str] = Counter()
         self.driver: str = ray.get_runtime_context().get_node_id()
         self.alive: dict[str, Node] = {}
         self.lost: set[str | None] = set()
@@ -82,11 +84,18 @@ class Nodes:
     def set_aside(self, node: str, *problems: str) -> None:
         report = NodeReport(preflight.name_of(self._known[node]), list(problems))
         if node not in self.aside:
-            if self._needs:
+            if self._needs or len(self.alive) > 1:
                 self._ownership.log.add(f"{report.name} is set aside, and gets no trial: {' '.join(problems)}")
             self.bad_in_a_row.add(node)
         self.usable.discard(node)
         self.aside[node] = report
+
+    def check_later(self, node: str) -> None:
+        """For a fault that may be of storage that all nodes share. The pause doubles each time."""
+        if self._needs and node not in self._checks:
+            pause = _STORAGE_PAUSE_SECONDS * 2 ** self._storage_faults[node]
+            self._storage_faults[node] += 1
+            self._checks[node] = _Check(time.monotonic() + pause, failures=_TRIES)
 
     def ended_a_trial(self, node: str) -> None:
         if node not in self._proven:

@@ -115,7 +115,7 @@ def _inspect(name: str, resources: Mapping[str, float], needs: Needs, check: byt
             ray.cloudpickle.loads(check)(bool(resources.get("GPU")))
         except Exception as error:
             report.problems.append(redacted(str(error)))
-            report.may_pass = isinstance(error, StoreError)
+            report.may_pass = isinstance(error, StoreError | MemoryError)
     return report
 
 

@@ -19,7 +19,7 @@ import aro_detector
 from aro_cluster.versions import require_ray
 from aro_datasets.cache import absolute_path_settings
 from aro_datasets.errors import AroError
-from aro_datasets.machine import cores, total_memory
+from aro_datasets.machine import cores, total_memory, visible_gpus
 
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, it binds Ray to loopback on Linux too.
@@ -90,7 +90,7 @@ def _embedded() -> Iterator[None]:
                 address="local",
                 num_cpus=cores(),
                 # Ray would take the usual way to hide all GPUs for the name of one.
-                num_gpus=0 if os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("-") else None,
+                num_gpus=0 if visible_gpus() == [] else None,
                 include_dashboard=False,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import socket
 import time
 import uuid
 from collections.abc import Callable
@@ -60,7 +61,8 @@ class _Check(msgspec.Struct):
 
     signature: str
     time: float
-    booted: float
+    booted: dict[str, float]
+    """For each machine that has read it. A shared home gives several one cache."""
 
 
 class CacheEntry:
@@ -91,10 +93,11 @@ class CacheEntry:
         if not self._is_as_checked(files):
             with self.lock:
                 if not self._is_as_checked(files):  # Whoever held the lock may have made it.
+                    before = self._standing_check(files)
                     self._check_file.unlink(missing_ok=True)
                     if not is_sound():
                         make()
-                    self._record_check(files())
+                    self._record_check(files(), before)
         self._check_file.touch()
         return lease
 
@@ -111,25 +114,27 @@ class CacheEntry:
         return False
 
     def _is_as_checked(self, files: Callable[[], list[Path]]) -> bool:
+        check = self._standing_check(files)
+        # A power cut can lose a file's content and keep its size and times.
+        return check is not None and abs(_booted() - check.booted.get(socket.gethostname(), 0)) < 1
+
+    def _standing_check(self, files: Callable[[], list[Path]]) -> _Check | None:
+        """The last one, unless it is old or the files have changed."""
         try:
             check = msgspec.json.decode(self._check_file.read_bytes(), type=_Check)
-            # A power cut can lose a file's content and keep its size and times.
-            same_boot = abs(_booted() - check.booted) < 1
-            return (
-                same_boot
-                and time.time() - check.time < _TRUSTED_SECONDS
-                and check.signature == _signature(files())
-            )
+            holds = time.time() - check.time < _TRUSTED_SECONDS and check.signature == _signature(files())
         except (OSError, msgspec.DecodeError):
-            return False
+            return None
+        return check if holds else None
 
-    def _record_check(self, files: list[Path]) -> None:
+    def _record_check(self, files: list[Path], before: _Check | None) -> None:
         earlier = time.time() - 2 * _COARSEST_FILE_TIME
         for file in files:
             with suppress(OSError):  # Backdated, so that a change in the same tick of the clock shows too.
                 if file.stat().st_mtime > earlier:
                     os.utime(file, (earlier, earlier))
-        self._check_file.write_bytes(msgspec.json.encode(_Check(_signature(files), time.time(), _booted())))
+        booted = (before.booted if before else {}) | {socket.gethostname(): _booted()}
+        self._check_file.write_bytes(msgspec.json.encode(_Check(_signature(files), time.time(), booted)))
 
     def _drop_stale_leases(self) -> int:
         """Returns how many are still held."""

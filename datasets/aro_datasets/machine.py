@@ -1,5 +1,6 @@
-"""The cores and memory that this process is allowed, which may be far less than its machine has."""
+"""The cores, memory and GPUs that this process is allowed, which may be far less than its machine has."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -22,6 +23,15 @@ def cores() -> int:
     pinned = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_quota(group) for group in _cgroups("cpu")]
     return max(1, int(min(pinned, _slurm("CPUS_ON_NODE"), *quotas)))
+
+
+def visible_gpus() -> list[str] | None:
+    """The GPUs that CUDA_VISIBLE_DEVICES names. None if it is not set, which allows all."""
+    if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    # CUDA reads the list up to the first entry that is no GPU, such as -1 or Slurm's NoDevFiles.
+    names = (each.strip() for each in value.split(","))
+    return list(itertools.takewhile(lambda name: name.isdecimal() or name.startswith(("GPU-", "MIG-")), names))
 
 
 def total_memory() -> int:

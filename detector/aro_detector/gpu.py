@@ -1,6 +1,5 @@
 """Whether torch can use this machine's GPU, and what to install if it cannot."""
 
-import os
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -10,6 +9,8 @@ import pynvml
 import torch
 
 from aro_datasets.errors import UnusableGpuError
+from aro_datasets.machine import visible_gpus
+from aro_detector.memory import as_memory_error
 
 _WHEELS = {"cu130": (580, (7, 5), (99, 0)), "cu126": (525, (5, 0), (9, 0))}
 """The oldest driver, and the oldest and newest compute capability, that each of torch's wheels runs on."""
@@ -46,21 +47,29 @@ def _described(handle: object, driver: str) -> Gpu:
 
 def has_visible_gpu() -> bool:
     """Whether the user can expect a GPU to be used."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1", "NoDevFiles")
-    return torch.cuda.is_available() or (not hidden and bool(installed_gpus()))
+    return torch.cuda.is_available() or (visible_gpus() != [] and bool(installed_gpus()))
+
+
+def unusable(problem: str) -> UnusableGpuError:
+    """The error for a problem with the visible GPU. It says which that is, and how to avoid it."""
+    which = f"This is GPU {visible[0]}. " if (visible := visible_gpus()) else ""
+    return UnusableGpuError(f"{problem}\n{which}CUDA_VISIBLE_DEVICES chooses other GPUs, or with -1 the CPU.")
 
 
 @cache
 def require_gpu(kernel: bool = True) -> None:
-    """Start CUDA and run one kernel. Raises UnusableGpuError with the cause and the remedy if that fails."""
+    """Start CUDA and run one kernel. Raises UnusableGpuError with the cause and the remedy if that fails.
+
+    A GPU that is only full raises MemoryError.
+    """
     try:
-        with warnings.catch_warnings(action="ignore"):  # Torch would give its own advice, at length.
+        with as_memory_error(), warnings.catch_warnings(action="ignore"):  # Torch would give advice, at length.
             torch.cuda.init()
             if kernel:
                 torch.ones(2, device="cuda").sum().item()
     except (AssertionError, RuntimeError) as error:  # A CPU build asserts.
         cause = str(error).strip().partition("\n")[0][:200].rstrip(". ")
-        raise UnusableGpuError(
+        raise unusable(
             f"torch {torch.__version__} cannot use the GPU: {cause}. {_remedy(installed_gpus())}"
         ) from error
 

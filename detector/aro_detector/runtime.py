@@ -23,7 +23,8 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
-    threads: int
+    threads: int = field(compare=False)
+    """An engine serves any number."""
     precision: Precision
     compiled: bool = False
     graphs: bool = False
@@ -86,10 +87,7 @@ def training_device(needs_gpu: bool = False) -> torch.device:
     """Raises rather than train on the CPU beside a GPU that torch cannot use."""
     if not (needs_gpu or has_visible_gpu()):
         return torch.device("cpu")
-    try:
-        require_gpu(kernel=False)  # After a kernel, a GPU in exclusive mode would refuse the self-check's process.
-    except UnusableGpuError as error:
-        raise UnusableGpuError(f"{error}\nTo train on the CPU, set CUDA_VISIBLE_DEVICES=-1.") from error
+    require_gpu(kernel=False)  # After a kernel, a GPU in exclusive mode would refuse the self-check's process.
     return torch.device("cuda")
 
 

@@ -32,6 +32,7 @@ def requirements(folder, *installed):
     [
         ([], ["opencv-python-headless", "ultralytics-opencv-headless"]),
         (["opencv-python", "ultralytics"], ["opencv-python", "ultralytics"]),
+        (["opencv-python"], ["opencv-python", "ultralytics"]),
         (["opencv-contrib-python"], ["opencv-contrib-python", "ultralytics-opencv-headless"]),
     ],
 )

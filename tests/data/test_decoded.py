@@ -64,6 +64,10 @@ def test_an_unchanged_entry_is_read_again_only_after_a_day_or_a_restart(dataset,
     assert readings_after(3600, 3600) == 0
     assert readings_after(25 * 3600, 25 * 3600) == 1
     assert readings_after(25 * 3600 + 60, 0) == 1
+    with monkeypatch.context() as elsewhere:  # Another machine shares the home folder.
+        elsewhere.setattr(cache.socket, "gethostname", lambda: "other")
+        assert readings_after(25 * 3600 + 60, 999) == 1
+    assert readings_after(25 * 3600 + 60, 0) == 0
 
 
 def test_the_cache_evicts_the_oldest_file_that_is_not_in_use(dataset, monkeypatch):

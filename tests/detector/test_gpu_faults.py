@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from aro_datasets.errors import AroError, UnusableGpuError
+from aro_datasets.machine import visible_gpus
 from aro_detector import gpu
 from aro_detector.architecture import Architecture
 from aro_detector.evaluation import evaluate
@@ -55,12 +56,31 @@ def test_an_unusable_gpu_is_refused_with_the_wheel_that_suits_it(installed, gpus
 @without_cuda
 def test_beside_an_unusable_gpu_training_stops_and_prediction_says_so(installed, data, monkeypatch, caplog):
     installed(T4)
-    with pytest.raises(UnusableGpuError, match=r"cu126\nTo train on the CPU, set CUDA_VISIBLE_DEVICES=-1"):
+    with pytest.raises(UnusableGpuError, match=r"cu126\nCUDA_VISIBLE_DEVICES chooses other GPUs, or with -1"):
         start_runtime()
     assert Predictor(trainer(data).weights()).device.type == "cpu"
     assert "Using the CPU" in caplog.text
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     assert start_runtime().device.type == "cpu"
+
+
+def test_a_full_gpu_is_not_an_unusable_one(monkeypatch):
+    def full():
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(torch.cuda, "init", full)
+    with pytest.raises(MemoryError):
+        gpu.require_gpu.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("value", "names"),
+    [("", []), ("-1", []), ("NoDevFiles", []), ("2, 0", ["2", "0"]), ("GPU-8f,-1,3", ["GPU-8f"])],
+)
+def test_visible_gpus_are_read_as_cuda_reads_them(value, names, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", value)
+    assert visible_gpus() == names
+    assert ("This is GPU 2. " in str(gpu.unusable("It is full."))) == (names[:1] == ["2"])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from aro_datasets.errors import AroError, UnusableGpuError
+from aro_datasets.errors import UnusableGpuError
 from aro_datasets.shards import open_dataset
 from aro_datasets.synthetic import generate
 from aro_detector import optimizer
@@ -173,7 +173,7 @@ def test_what_is_not_the_modes_fault_is_not_remembered(device):
     with pytest.raises(UnusableGpuError, match="no memory left"):
         verdicts.checked(GPU, MODEL, FASTEST)
     device.fail({"reference": "error"})
-    with pytest.raises(AroError, match="could not train on the CPU"):
+    with pytest.raises(UnusableGpuError, match="could not train on the CPU"):
         verdicts.checked(GPU, MODEL, FASTEST)
     device.fail({})
     assert verdicts.checked(GPU, MODEL, FASTEST).mode == FASTEST

@@ -10,11 +10,12 @@ from aro_cluster import api
 from aro_cluster.objectives.function_space import declared_space
 from aro_cluster.objectives.kinds import objective_of
 from aro_cluster.objectives.user_code import archive_of
+from aro_cluster.run.assignments import defaults_assignment
 from aro_cluster.run.creation import create_or_reopen
 from aro_cluster.run.spec import load_spec
 from aro_cluster.run.state import Run
 from aro_datasets.dataset import NoData
-from aro_datasets.errors import AroError
+from aro_datasets.errors import AroError, UnusableGpuError
 from aro_datasets.store import open_store
 from support import play, write_files
 
@@ -126,3 +127,15 @@ def test_a_functions_space_keeps_its_names_and_types(tmp_path):
 def test_a_bad_entry_is_refused_by_name(entry):
     with pytest.raises(AroError, match="depth"):
         declared_space({"depth": entry})
+
+
+def test_a_function_that_imports_torch_late_gives_no_result_beside_an_unusable_gpu(module, tmp_path, monkeypatch):
+    def require_gpu():
+        raise UnusableGpuError("The driver is too old.")
+
+    monkeypatch.setattr("aro_detector.gpu.require_gpu", require_gpu)
+    run = run_of(module, "import sys; sys.modules['torch'] = sys; yield 1.0", tmp_path)
+    monkeypatch.delitem(sys.modules, "torch")
+    training = objective_of(run).start(defaults_assignment(run, 1, 1, gpu=True), None)
+    with pytest.raises(UnusableGpuError):
+        next(training.epochs())

@@ -42,10 +42,10 @@ def test_no_graphs_holds_for_a_run_from_the_command_that_gives_it(dataset, scene
     play(new_run(dataset, tmp_path / "run", budget=1), ToyObjective(tmp_path / "log"))
     search = "search", "--data", scenes, "--out", tmp_path / "run", "--budget", 1, "--epochs", 3
     resume, graphs = ("resume", tmp_path / "run"), []
-    for command in ((*search, "--no-graphs"), resume, (*resume, "--graphs"), (*resume, "--no-graphs")):
+    for command in ((*search, "--no-graphs"), search, resume, (*resume, "--graphs"), (*resume, "--no-graphs")):
         assert invoke(*command).exit_code == 0
         graphs.append(objective_of(Run.open(str(tmp_path / "run"))).spec.graphs)
-    assert graphs == [False, False, True, False]
+    assert graphs == [False, False, False, True, False]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")

@@ -9,8 +9,9 @@ import pytest
 import ray
 
 from aro_cluster.run.ownership import Ownership
+from aro_cluster.tune import gpu_packings, preflight
 from aro_cluster.tune import nodes as nodes_module
-from aro_cluster.tune import preflight
+from aro_cluster.tune.capacity import Capacity
 from aro_cluster.tune.driver import drive
 from aro_cluster.tune.gpu_packings import GpuPackings
 from aro_cluster.tune.messages import NodeFault
@@ -92,6 +93,36 @@ def test_each_type_of_gpu_is_measured_on_a_node_that_works(ownership):
     packings = GpuPackings(ownership, blame=lambda fault: usable.pop(fault.node))
     wait_for(lambda: not packings.measure(hosts, usable))
     assert (packings.fewest, results, list(usable)) == (2, {}, ["b", "c"])
+
+
+def test_a_measurement_that_hangs_is_given_up(ownership, monkeypatch):
+    monkeypatch.setattr(gpu_packings, "_LONGEST_SECONDS", 0.2)
+    ended, hang = [], ray.remote(lambda: time.sleep(3600))
+    hosts = SimpleNamespace(trials_at_once=lambda *_: hang.remote(), end_measuring_host=lambda: ended.append(1))
+    packings = GpuPackings(ownership, blame=None)
+    wait_for(lambda: not packings.measure(hosts, {"a": {"CPU": 1, "GPU": 1}}))
+    assert (packings.fewest, ended) == (1, [1])
+    assert "It hung" in ownership.log.lines[-1][1]
+
+
+def test_a_node_that_met_a_fault_of_storage_is_checked_again(ownership, needs, reports, monkeypatch):
+    monkeypatch.setattr(nodes_module, "_STORAGE_PAUSE_SECONDS", 0.1)
+    reports["a"], capacity = NodeReport("a"), Capacity(ownership, ToyObjective(None), needs)
+    assert decided(capacity.nodes) == {"a"}
+    capacity.blame(NodeFault("a", "Quota exceeded.", of_storage=True))
+    assert not capacity.nodes.usable
+    wait_for(lambda: capacity.nodes.look() or capacity.nodes.usable, 20)
+
+
+def test_a_search_on_cpus_stops_when_a_late_gpu_turns_out_unusable(ownership, needs, reports, monkeypatch):
+    reports["head"], capacity = NodeReport("head"), Capacity(ownership, ToyObjective(None), needs)
+    wait_for(lambda: capacity.update(1) or capacity.slots)
+    reports["gpu"] = NodeReport("gpu", ["The driver is too old."])
+    plain = ray.nodes()
+    late = plain[1] | {"Resources": {"CPU": 1, "GPU": 1}}
+    monkeypatch.setattr(ray, "nodes", lambda: [plain[0], late])
+    with pytest.raises(AroError, match="The driver is too old"):
+        wait_for(lambda: capacity.update(1), 20)
 
 
 def test_a_look_takes_time_in_proportion_to_the_nodes(ownership, needs, reports):

@@ -5,7 +5,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from aro_datasets.errors import AroError, UnusableGpuError
+from aro_datasets.errors import UnusableGpuError
 from aro_detector.architecture import Architecture
 from aro_detector.modes import Mode
 from aro_detector.self_check.agreement import disagreement
@@ -39,7 +39,7 @@ class Ladder:
             if eager != _PLAINEST and (fault := self._fault(_PLAINEST)):
                 reasons.append(f"So it did in fp32: {fault}.")
             if fault:
-                remedy = "Try another driver or torch, or set CUDA_VISIBLE_DEVICES=-1 to train on the CPU."
+                remedy = "Try another driver or torch."
                 raise UnusableGpuError(" ".join(["The device does not train correctly.", *reasons, remedy]))
             return self._with_packing(_PLAINEST, [*reasons, "In fp32 it agrees with a reference run."])
         mode = eager
@@ -104,7 +104,7 @@ class Ladder:
         probe = Probe("cpu", self._architecture, _PLAINEST)
         answer = self._process.run(probe, _COMPILING_SECONDS)  # It includes the start, which a slow disk delays.
         if isinstance(answer, Failure):
-            raise AroError(f"The self-check could not train on the CPU: {answer.cause}")
+            raise UnusableGpuError(f"The self-check could not train on the CPU: {answer.cause}")
         return answer
 
 

@@ -19,7 +19,7 @@ from aro_datasets.errors import MissingObjectError, UnusableGpuError
 from aro_datasets.local_paths import lock_folder
 from aro_datasets.store import FolderStore
 from aro_detector.architecture import Architecture
-from aro_detector.gpu import installed_gpus, require_gpu
+from aro_detector.gpu import installed_gpus, require_gpu, unusable
 from aro_detector.modes import Mode
 from aro_detector.self_check.ladder import Ladder, Verdict
 from aro_detector.self_check.process import ProbeProcess
@@ -37,9 +37,10 @@ def checked(device: torch.device, architecture: Architecture, wished: Mode, anew
         ladder = Ladder(device.type, architecture, process)
         try:
             verdict = _kept(key(plain), partial(ladder.without_compiling, plain), anew, "Checking the device")
-        except UnusableGpuError:
+        except UnusableGpuError as error:
             if device.type == "cuda":
                 require_gpu()  # If no kernel runs at all, it knows the wheel to install.
+                raise unusable(str(error)) from error
             raise
         if wished.compiled and verdict.mode == plain:
             work = partial(ladder.with_compiling, wished, verdict)
