@@ -116,7 +116,7 @@ def test_a_node_that_met_a_fault_of_storage_is_checked_again(ownership, needs, r
 
 def test_a_search_on_cpus_stops_when_a_late_gpu_turns_out_unusable(ownership, needs, reports, monkeypatch):
     reports["head"], capacity = NodeReport("head"), Capacity(ownership, ToyObjective(None), needs)
-    wait_for(lambda: capacity.update(1) or capacity.slots)
+    capacity.prepare(lambda: None)
     reports["gpu"] = NodeReport("gpu", ["The driver is too old."])
     plain = ray.nodes()
     late = plain[1] | {"Resources": {"CPU": 1, "GPU": 1}}
