@@ -45,7 +45,7 @@ def test_with_the_scheduler_the_budget_counts_full_trainings(ray_cluster, tmp_pa
             tune.report({"loss": abs(config["x"] - 0.3) + 1 / epoch})
 
     searcher = AROSearch({"x": tune.uniform(0, 1)}, "loss", "min", budget=10, seed=0)
-    config = tune.TuneConfig("min", "loss", searcher, AROScheduler(12), -1, 2, reuse_actors=True)
+    config = tune.TuneConfig("min", "loss", searcher, AROScheduler(12), -1, 1, reuse_actors=True)
     results = tune.Tuner(
         trainable, tune_config=config, run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0)
     ).fit()
