@@ -73,6 +73,7 @@ class Jobs:
         """For a job that left no error in the run's log."""
         with self._explained():
             output, verdict = self._client.get_job_logs(job), self._client.get_job_info(job).message or ""
+        output = redacted(output)
         _, found, error = output.rpartition("\nError: ")
         ended = (
             f"The job ended early: {verdict.partition(', last available logs')[0].rstrip('.')}. Its output ends:"

@@ -6,6 +6,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from aro_datasets.redaction import redacted
+
 _NODE_ID = "ray.io/node-id"
 
 
@@ -34,4 +36,4 @@ def ready(futures: Collection[Any]) -> set[Any]:
 def cause_of(error: RayError) -> str:
     """Why a task failed, on one line and without a traceback."""
     cause = error.cause if isinstance(error, RayTaskError) else error
-    return " ".join(f"{type(cause).__name__}: {cause}".split())[:400]
+    return " ".join(redacted(f"{type(cause).__name__}: {cause}").split())[:400]

@@ -9,6 +9,8 @@ from typing import Any
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from ray.tune.experiment import Trial
 
+from aro_datasets.redaction import redacted
+
 _REMEDY = "Use fewer --slots, a smaller --batch or --imgsz, or a lower ARO_IMAGE_MEMORY."
 OUT_OF_MEMORY = f"Ray killed it, because its node ran out of memory. {_REMEDY}"
 _MAX_CAUSE = 400
@@ -40,4 +42,4 @@ def cause_of_death(attempt: Trial) -> str:
         return OUT_OF_MEMORY
     if isinstance(error, RayActorError) and not error.actor_init_failed:  # Ray's own account is only guesses.
         return f"Its process crashed, or the system killed it for lack of memory. For the latter: {_REMEDY}"
-    return " ".join(str(error).split())[-_MAX_CAUSE:]
+    return " ".join(redacted(str(error)).split())[-_MAX_CAUSE:]
