@@ -138,12 +138,12 @@ class _Attempt:
                     how = f"Mode of {hardware.device} on {socket.gethostname()}: {hardware.mode}."
                     yield Notice(" ".join([how, *hardware.reasons]))
                 point = {name: float(value) for name, value in metrics.items()}
-                if not all(map(math.isfinite, point.values())):
+                fitness = point["fitness"] if "fitness" in point else assignment.fitness.of(point)
+                if not math.isfinite(fitness):
                     raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
-                now, fitness = (
-                    time.monotonic(),
-                    point["fitness"] if "fitness" in point else assignment.fitness.of(point),
-                )
+                # JSON has no NaN or infinity, so such a side metric is stored as missing.
+                point = {name: value for name, value in point.items() if math.isfinite(value)}
+                now = time.monotonic()
                 curve.append(point | {"fitness": fitness, "seconds": now - began})
                 began = now
                 if len(curve) in assignment.checkpoints:

@@ -17,7 +17,7 @@ from aro_cluster.run.state import Run
 from aro_datasets.dataset import NoData
 from aro_datasets.errors import AroError, UnusableGpuError
 from aro_datasets.store import open_store
-from support import play, write_files
+from support import invoke, play, write_files
 
 SPACE = {"x": {"low": 0.0, "high": 1.0}}
 
@@ -76,6 +76,21 @@ def test_a_broken_function_is_named_and_may_be_mended_until_it_has_a_result(modu
     assert Run.open(run.store.location).code == code
     with pytest.raises(AroError, match=f"code: {module}.py changed"):
         run_of(module, "return -values['x']", tmp_path)
+
+
+@pytest.mark.parametrize("score", ["'fitness': x, 'map50': nan", "'map50': x, 'map50_95': x"])
+def test_a_side_metric_that_is_not_finite_is_recorded_as_missing(module, tmp_path, score):
+    result = f"{{{score}, 'loss': nan, 'ratio': float('inf')}}"
+    loop = f"for _ in range(trial.first_epoch, 10): trial.save(b''); yield {result}"
+    body = f"x, nan = values['x'], float('nan')\n    {loop}"
+    run = run_of(module, body, tmp_path, early_stop=False)
+    play(run, objective_of(run), events=3)
+    run = play(Run.open(run.store.location), objective_of(run))
+    results = api.open_run(tmp_path / "run")
+    assert run.ended[0].resumed
+    assert set(results.trials()["status"].to_pylist()) == {"complete"}
+    assert results.epochs()["loss"].to_pylist() == [None] * 80
+    assert invoke("report", tmp_path / "run", "-o", tmp_path / "report.html").exit_code == 0
 
 
 def test_a_function_that_saves_nothing_starts_again(module, tmp_path):
