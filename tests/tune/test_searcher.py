@@ -2,6 +2,7 @@ import pytest
 from ray import tune
 
 from aro_cluster import AROScheduler, AROSearch
+from aro_cluster.search.stopping import checkpoints_for
 
 SPACE = {
     "lr": tune.loguniform(1e-4, 1),
@@ -51,7 +52,8 @@ def test_with_the_scheduler_the_budget_counts_full_trainings(ray_cluster, tmp_pa
     ).fit()
     epochs = [result.metrics["training_iteration"] for result in results]
     assert (max(epochs), results.num_errors) == (12, 0)
-    assert len(epochs) > 12
+    assert len(epochs) > 10  # What the stopped trials saved went to more than the budget's ten.
+    assert set(epochs) <= {*checkpoints_for(12), 12}
     assert 9 * 12 < sum(epochs) <= 10 * 12
     assert results.get_best_result().config["x"] == pytest.approx(0.3, abs=0.05)
 
