@@ -40,13 +40,19 @@ def best_candidates(outputs: Tensor, sites: Tensor, confidence: float | None) ->
 
 @torch.no_grad()
 def detect(
-    model: Detector, images: Tensor, nms_iou: Tensor | float, confidence: float | None = None, half: bool = False
+    model: Detector,
+    images: Tensor,
+    nms_iou: Tensor | float,
+    confidence: float | None = None,
+    half: bool = False,
+    one_class: bool = False,
 ) -> Tensor:
     """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
 
     `images` is (images, height, width, 3) uint8. The model runs in fp32, or with `half` in fp16. An image for
     which it gives anything that is not finite has NaN for its scores.
     With a `confidence`, the work follows the number of boxes above it. Without, shapes are fixed.
+    With `one_class`, a box also suppresses those of other classes.
     """
     count, height, width, _ = images.shape
     sites = site_table(model.anchors, height, width)
@@ -63,7 +69,8 @@ def detect(
         for field in zip(*parts, strict=True)
     )
     most = _DETECTIONS if confidence is None else _PREDICTED_DETECTIONS
-    kept, scores = diou_nms(boxes, scores, labels, nms_iou, most, stop_early=confidence is not None)
+    groups = torch.zeros_like(labels) if one_class else labels
+    kept, scores = diou_nms(boxes, scores, groups, nms_iou, most, stop_early=confidence is not None)
     scores = torch.where(torch.cat(totals).isfinite()[:, None], scores, torch.nan)
     return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
 

@@ -29,8 +29,15 @@ class Prepared(NamedTuple):
 
 class Predictor:
     @as_memory_error()
-    def __init__(self, weights: Weights, imgsz: int | None = None, confidence: float = DEFAULT_CONFIDENCE) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        imgsz: int | None = None,
+        confidence: float = DEFAULT_CONFIDENCE,
+        one_class: bool = True,
+    ) -> None:
         self.weights, self.imgsz, self._confidence = weights, imgsz or weights.imgsz, confidence
+        self._one_class = one_class
         self.device = inference_device()
         self.model = weights.for_inference(self.device)
 
@@ -52,7 +59,11 @@ class Predictor:
         for indices in by_shape.values():
             pixels, sizes, originals = map(np.array, zip(*(images[index] for index in indices), strict=True))
             found = detect(
-                self.model, torch.from_numpy(pixels).to(self.device), self.weights.nms_iou, self._confidence
+                self.model,
+                torch.from_numpy(pixels).to(self.device),
+                self.weights.nms_iou,
+                self._confidence,
+                one_class=self._one_class,
             )
             rows = in_original_pixels(found.cpu(), sizes, originals, self._confidence)
             boxes |= {index: rows[rows[:, 0] == place, 1:] for place, index in enumerate(indices)}

@@ -1,9 +1,7 @@
 """Predicts on images and videos, and writes the drawn copies. Reading and drawing run on all cores."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +24,7 @@ class _Frame(NamedTuple):
     name: str
     original: Image
     prepared: Prepared
+    number: int | None
 
 
 class _Seen(NamedTuple):
@@ -40,7 +39,7 @@ class PredictionFolder:
         self._kinds = ["drawn"] * draw + ["heatmaps"] * heatmaps
         self.predictions: list[Prediction] = []
         self.errors: list[str] = []
-        """One for each file that could not be read. The others are still done."""
+        """What could not be read. The rest is still done."""
 
     def add(self, media: Sequence[Medium], on_files: Callable[[int], None]) -> None:
         self._add_images([each for each in media if not each.is_video], on_files)
@@ -68,32 +67,32 @@ class PredictionFolder:
             for kind in self._kinds
             for each in media
         }
-        for _ in in_parallel(write, self._seen(filter(None, in_parallel(read, media)), numbered=False)):
+        for _ in in_parallel(write, self._seen(filter(None, in_parallel(read, media)))):
             on_files(1)
 
     def _add_video(self, medium: Medium) -> None:
         video = Video(medium.path)
-        frames = in_parallel(partial(self._frame, medium.name), video.frames())
+        frames = in_parallel(lambda each: self._frame(medium.name, each[1], each[0]), video.frames())
         with ExitStack() as stack:
             places = {kind: self._folder.place(f"{kind}/{medium.name}", ".mp4") for kind in self._kinds}
             writers = {
                 kind: stack.enter_context(closing(VideoWriter(place, video.frame_rate)))
                 for kind, place in places.items()
             }
-            for seen in self._seen(frames, numbered=True):
+            for seen in self._seen(frames):
                 for kind, writer in writers.items():
                     writer.write(self._picture(kind, seen))
+        self.errors += video.faults
 
-    def _frame(self, name: str, image: Image) -> _Frame:
-        return _Frame(name, image, self._predictor.prepare(image))
+    def _frame(self, name: str, image: Image, number: int | None = None) -> _Frame:
+        return _Frame(name, image, self._predictor.prepare(image), number)
 
-    def _seen(self, frames: Iterable[_Frame], numbered: bool) -> Iterator[_Seen]:
-        numbers = itertools.count() if numbered else itertools.repeat(None)
+    def _seen(self, frames: Iterable[_Frame]) -> Iterator[_Seen]:
         for batch in _batches(frames):
             for frame, boxes in zip(
                 batch, self._predictor.predict_prepared([each.prepared for each in batch]), strict=True
             ):
-                self.predictions.append(Prediction(frame.name, next(numbers), frame.prepared.original_size, boxes))
+                self.predictions.append(Prediction(frame.name, frame.number, frame.prepared.original_size, boxes))
                 yield _Seen(frame, boxes, self._predictor.heat(frame.prepared) if self._heatmaps else None)
 
     def _picture(self, kind: str, seen: _Seen) -> Image:

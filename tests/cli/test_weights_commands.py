@@ -13,7 +13,7 @@ from pycocotools import mask
 from pycocotools.coco import COCO
 
 from aro_datasets.images import decode, letterbox
-from aro_datasets.media import VideoWriter
+from aro_datasets.videos import VideoWriter
 from aro_detector.architecture import Architecture
 from aro_detector.models import build_model
 from aro_detector.onnx_export import Decoding, to_onnx

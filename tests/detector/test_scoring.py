@@ -135,3 +135,19 @@ def test_scores_of_a_split_and_by_class_agree_with_the_trainings_own(learned, da
     split = DecodedSplit(dataset, "val", weights.imgsz, weights.enhance)
     by_class = Scorer(split.annotations, 4).by_class(detect_split(Predictor(weights), split))
     assert (np.mean(by_class[:3]), by_class[3]) == (pytest.approx(last["map50_95"]), None)
+
+
+def test_a_predicted_object_has_one_box_and_its_likeliest_class(learned):
+    def model(images):
+        outputs = torch.full((1, 252, 7), -30.0)
+        outputs[..., :4] = 0
+        outputs[0, 0, 4:] = torch.tensor([30.0, 1, 2])
+        outputs[0, 1, 4:] = torch.tensor([30.0, 1.5, -30])  # Another anchor of that cell.
+        outputs[0, 189, 4:] = torch.tensor([30.0, 1, -30])
+        return outputs
+
+    model.anchors = torch.full((3, 3, 2), 8.0)
+    for one_class, labels in ((True, [1, 0]), (False, [1, 0, 0])):
+        predictor = Predictor(learned[0], 64, one_class=one_class)
+        predictor.model = model
+        assert predictor.predict(np.zeros((64, 64, 3), np.uint8))[:, 5].tolist() == labels
