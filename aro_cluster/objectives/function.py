@@ -1,6 +1,5 @@
 """A user's training function as an objective."""
 
-import itertools
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -20,6 +19,8 @@ from aro_datasets.cache import CacheEntry
 from aro_datasets.dataset import Summary
 from aro_datasets.errors import AroError
 from aro_datasets.yolo_folder import CachedYolo
+
+_ONE_EACH = "Yield once for each epoch in range(trial.first_epoch, trial.epochs), or return one result."
 
 _code_in_use: list[object] = []
 """Leases, for as long as this process may import from the archives."""
@@ -64,16 +65,27 @@ class _FunctionTraining:
         with ExitStack() as stack:
             try:
                 results = self._function(self._values, trial)
+                if not isinstance(results, Iterator):
+                    trial.saved = None  # Its one result is final, so there is nothing to go on from.
+                    yield self._scored(results)
+                    return
                 if isinstance(results, Generator):
                     stack.enter_context(closing(results))
-                reports = results if isinstance(results, Iterator) else [results]
-                for report in itertools.islice(reports, trial.epochs - trial.first_epoch):
-                    _check_torch(self._gpu)  # It may have imported torch only now.
-                    self._epoch += 1
-                    yield _metrics(report)
+                for report in results:
+                    if self._epoch == trial.epochs:
+                        raise AroError(f"The function yielded more than {trial.epochs} results. {_ONE_EACH}")
+                    yield self._scored(report)
                     trial.saved = None
             except SystemExit as error:  # Tune would take it for its own.
-                raise AroError(f"The function called sys.exit({error.code!r}).") from error
+                if error.code or self._epoch < trial.epochs:
+                    raise AroError(f"The function called sys.exit({error.code!r}).") from error
+        if self._epoch < trial.epochs:
+            raise AroError(f"The function yielded {self._epoch} of {trial.epochs} results. {_ONE_EACH}")
+
+    def _scored(self, report: object) -> dict[str, float]:
+        _check_torch(self._gpu)  # It may have imported torch only now.
+        self._epoch += 1
+        return _metrics(report)
 
     def checkpoint(self) -> bytes | None:
         return None if self._trial.saved is None else msgspec.msgpack.encode((self._epoch, self._trial.saved))

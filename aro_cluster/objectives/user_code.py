@@ -33,6 +33,11 @@ def load(trainer: str, first_place: str) -> Callable[..., Any]:
     try:
         module, _, name = trainer.partition(":")
         function = getattr(importlib.import_module(module), name)
+    except SystemExit as error:
+        raise AroError(
+            f"--trainer {trainer} cannot be imported: it calls sys.exit({error.code!r}) on import, as a script "
+            'that reads its arguments does. Put that code under `if __name__ == "__main__":`.'
+        ) from error
     except Exception as error:
         raise AroError(f"--trainer {trainer} cannot be imported: {type(error).__name__}: {error}") from error
     if not callable(function):

@@ -1,7 +1,7 @@
 """The function that Tune runs for each trial."""
 
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import cache, partial
 from typing import Any
@@ -11,12 +11,16 @@ import ray
 from ray import tune
 
 from aro_cluster.objectives import Assignment, Objective
+from aro_cluster.objectives.function import FunctionObjective
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.trial import Event, run_trial
+from aro_cluster.run.trial import Event, Notice, run_trial
+from aro_cluster.run.workspace import workspace
 from aro_cluster.tune.gpu_hosts import run_on_host
 from aro_cluster.tune.messages import Began, as_result, fault_of
 from aro_datasets.errors import StoreError, UnusableGpuError
 from aro_datasets.store import worker_store
+
+_OUTPUT_SECONDS = 2
 
 _trial_thread = cache(partial(ThreadPoolExecutor, 1, "aro-trial"))
 
@@ -38,10 +42,32 @@ def trainable(config: dict[str, Any], objective: Objective, run_location: str) -
 
 
 def _run_here(objective: Objective, assignment: Assignment, run_location: str) -> Generator[Event, None, None]:
-    """Tune starts a thread for each trial, and each would fill another of malloc's arenas with its tensors."""
-    events = run_trial(objective, assignment, worker_store(run_location))
+    store = worker_store(run_location)
+    steps = _on_trial_thread(run_trial(objective, assignment, store))
+    if not isinstance(objective, FunctionObjective):
+        with closing(steps):
+            yield from filter(None, steps)
+        return
+    with workspace(assignment.trial, store) as space, closing(steps):
+        for event in steps:
+            if lines := space.finish() if isinstance(event, TrialEnded) else space.printed():
+                yield Notice("\n".join(lines))
+            if event:
+                yield event
+
+
+def _on_trial_thread(events: Generator[Event, None, None]) -> Generator[Event | None, None, None]:
+    """Yields the events, and None now and then while it waits for one.
+
+    Tune starts a thread for each trial, and each would fill another of malloc's arenas with its tensors.
+    """
     try:
-        while event := _trial_thread().submit(next, events, None).result():
+        while True:
+            step = _trial_thread().submit(next, events, None)
+            while not wait([step], _OUTPUT_SECONDS).done:
+                yield None
+            if not (event := step.result()):
+                return
             yield event
     finally:
         _trial_thread().submit(events.close).result()

@@ -47,8 +47,8 @@ def run_of(*arguments, **spec):
     [
         ("return values['x']", 1, 1),
         ("return {'map50': values['x'], 'map50_95': 0, 'note': 'text'}", 0.1, 1),
-        ("while True: yield {'fitness': values['x'], 'epoch': 'first'}", 1, 10),
-        ("yield from [0, values['x']]", 1, 2),
+        ("for _ in range(10): yield {'fitness': values['x'], 'epoch': 'first'}", 1, 10),
+        ("yield from [0] * 9 + [values['x']]; raise SystemExit(0)", 1, 10),
     ],
 )
 def test_a_function_may_return_or_yield_and_costs_a_full_training(module, tmp_path, body, scale, points):
@@ -65,7 +65,15 @@ def test_a_function_may_return_or_yield_and_costs_a_full_training(module, tmp_pa
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [("pass", "must yield or return"), ("raise SystemExit(2)", r"sys.exit\(2\)"), ("trial.data", "no --data")],
+    [
+        ("pass", "must yield or return"),
+        ("raise SystemExit(2)", r"sys.exit\(2\)"),
+        ("trial.data", "no --data"),
+        ("while True: yield 1", "more than 10 results"),
+        ("yield from [0, 1]", "2 of 10 results"),
+        ("yield 1", "1 of 10 results"),
+        ("yield from range(10); raise OSError('no upload')", "no upload"),
+    ],
 )
 def test_a_broken_function_is_named_and_may_be_mended_until_it_has_a_result(module, tmp_path, body, cause):
     run = run_of(module, body, tmp_path)
@@ -98,6 +106,14 @@ def test_a_function_that_saves_nothing_starts_again(module, tmp_path):
     play(run, objective_of(run), events=3)
     run = play(Run.open(run.store.location), objective_of(run))
     assert [point["fitness"] for point in run.ended[0].curve] == list(range(10))
+
+
+def test_a_module_that_exits_on_import_is_an_error(module, tmp_path):
+    files = {f"{module}.py": "import sys\nsys.exit(0)", "spec.yaml": "space: {x: {low: 0.0, high: 1.0}}"}
+    write_files(tmp_path, files)
+    done = invoke("search", "spec.yaml", "--trainer", f"{module}:train", "--out", "run")
+    assert done.exit_code == 1
+    assert "sys.exit(0) on import" in done.stderr
 
 
 def test_only_the_code_that_the_function_imports_is_stored(module, tmp_path):
