@@ -3,15 +3,16 @@
 import itertools
 import statistics
 import timeit
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from aro_datasets.dataset import Dataset
+from aro_datasets.dataset import Dataset, Summary
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.errors import AroError
 from aro_datasets.images import decode
@@ -20,13 +21,17 @@ from aro_detector.flops import FlopCounter
 from aro_detector.inference import SplitDetector, in_original_pixels
 from aro_detector.lanes import DEVICE_GATE, Lane
 from aro_detector.memory import as_memory_error
-from aro_detector.metrics import Curves, Scorer, Scores
+from aro_detector.metrics import Breakdown, Curves, Scorer, Scores
 from aro_detector.prediction import Predictor
 from aro_detector.runtime import device_name
+from aro_detector.settings import DEFAULT_CONFIDENCE
 from aro_detector.weights import Weights
 from aro_detector.workshop import WORKSHOP
 
 _TIMED_FRAMES = 8
+_HANDFUL = 5
+_SWAY = 0.05
+"""As a share of the mean."""
 
 
 class ClassScores(Scores, frozen=True):
@@ -38,6 +43,7 @@ class ClassScores(Scores, frozen=True):
 class Evaluation(Scores, frozen=True):
     split: str
     confidence: float
+    confidence_from: Literal["val", "default"]
     classes: list[ClassScores]
     """Those that have boxes in the split."""
     confusion: dict[str, Any]
@@ -46,39 +52,51 @@ class Evaluation(Scores, frozen=True):
     fps: float
     imgsz: int
     device: str
+    remarks: list[str]
+    """What to know before comparing the means."""
 
 
 @as_memory_error()
 def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int | None = None) -> Evaluation:
     """At the size the weights were trained at, unless another is given."""
     classes, predictor = dataset.summary.classes, Predictor(weights, imgsz)
-    to_dataset_label = _label_map(weights.classes, classes)
-    decoded = DecodedSplit(dataset, split, predictor.imgsz, weights.enhance)
-    if not dataset.summary.splits[split].boxes:
-        raise AroError(f"The {split} split has no boxes to score against.")
-    detections = detect_split(predictor, decoded)
-    detections[:, -1] = np.take(to_dataset_label, detections[:, -1].astype(int))
-    scorer = Scorer(decoded.annotations, len(classes))
-    found = scorer.break_down(detections[detections[:, -1] >= 0])
+    to_dataset_label = _label_map(weights.classes, dataset.summary, split)
+
+    def scored(name: str, confidence: float | None) -> tuple[Scorer, Breakdown]:
+        decoded = DecodedSplit(dataset, name, predictor.imgsz, weights.enhance)
+        if not dataset.summary.splits[name].boxes:
+            raise AroError(f"The {name} split has no boxes to score against.")
+        detections = detect_split(predictor, decoded)
+        detections[:, -1] = np.take(to_dataset_label, detections[:, -1].astype(int))
+        scorer = Scorer(decoded.annotations, len(classes))
+        return scorer, scorer.break_down(detections[detections[:, -1] >= 0], confidence)
+
+    # A threshold that is chosen on the split that it is judged on flatters.
+    has_val = bool(_classes_with_boxes(dataset.summary, "val"))
+    confidence = None if split == "val" else scored("val", None)[1].confidence if has_val else DEFAULT_CONFIDENCE
+    scorer, found = scored(split, confidence)
+    by_class = [
+        ClassScores(
+            **msgspec.structs.asdict(scores),
+            name=classes[label],
+            boxes=int(scorer.box_counts[label]),
+            curves=curves,
+        )
+        for label, (scores, curves) in found.by_label.items()
+    ]
     return Evaluation(
         **msgspec.structs.asdict(found.overall),
         split=split,
         confidence=found.confidence,
-        classes=[
-            ClassScores(
-                **msgspec.structs.asdict(scores),
-                name=classes[label],
-                boxes=int(scorer.box_counts[label]),
-                curves=curves,
-            )
-            for label, (scores, curves) in found.by_label.items()
-        ],
+        confidence_from="val" if has_val else "default",
+        classes=by_class,
         confusion={"classes": [*classes, "background"], "counts": found.confusion},
         parameters=sum(each.numel() for each in predictor.model.parameters()),
         gflops=_gflops(predictor),
         fps=_frames_a_second(predictor, dataset, split),
         imgsz=predictor.imgsz,
         device=device_name(predictor.device),
+        remarks=list(_remarks(by_class, dataset.summary, split)),
     )
 
 
@@ -115,11 +133,29 @@ def _frames_a_second(predictor: Predictor, dataset: Dataset, split: str) -> floa
     return 1 / statistics.median(seconds)
 
 
-def _label_map(trained: list[str], present: list[str]) -> list[int]:
+def _remarks(by_class: list[ClassScores], summary: Summary, split: str) -> Iterator[str]:
+    rare = [each for each in by_class if each.boxes <= _HANDFUL]
+    if rare and (others := [each.map50_95 for each in by_class if each.boxes > _HANDFUL]):
+        mean, without = statistics.mean(each.map50_95 for each in by_class), statistics.mean(others)
+        if abs(without - mean) > _SWAY * mean:
+            names = ", ".join(f"{each.name} ({each.boxes})" for each in rare)
+            yield f"Classes with few boxes sway the mean: {names}. Without them, mAP50-95 is {without:.4f}."
+    here, in_val = (_classes_with_boxes(summary, name) for name in (split, "val"))
+    if in_val and (odd := sorted(set(here) ^ set(in_val))):
+        yield f"The means of {split} and val are over different classes. Only one has boxes of {', '.join(odd)}."
+
+
+def _classes_with_boxes(summary: Summary, split: str) -> list[str]:
+    counts = summary.splits.get(split)
+    return list(itertools.compress(summary.classes, counts.boxes_per_class)) if counts else []
+
+
+def _label_map(trained: list[str], summary: Summary, split: str) -> list[int]:
     """Classes are matched by name, because two exports of one dataset may number them differently."""
+    present = summary.classes
     if trained == present:
         return list(range(len(trained)))
-    if unknown := [name for name in present if name not in trained]:
+    if unknown := [name for name in _classes_with_boxes(summary, split) if name not in trained]:
         raise AroError(
             f"The weights were not trained on {', '.join(unknown)}. Their classes: {', '.join(trained)}."
         )

@@ -17,7 +17,7 @@ CONFIDENCES = np.arange(101) / 100
 
 
 class Scores(msgspec.Struct, frozen=True):
-    """Precision, recall and F1 are at IoU 0.5, and at the confidence where the classes' mean F1 is highest."""
+    """Precision, recall and F1 are at IoU 0.5, and at one confidence for all classes."""
 
     map50: float
     map50_95: float
@@ -75,7 +75,8 @@ class Scorer:
         scores = iter(self._evaluate(detections)[1].mean((0, 1)).tolist())
         return [next(scores) if count else None for count in self.box_counts]
 
-    def break_down(self, detections: Array) -> Breakdown:
+    def break_down(self, detections: Array, confidence: float | None = None) -> Breakdown:
+        """At `confidence`, or else where the classes' mean F1 is highest."""
         evaluation, by_recall = self._evaluate(detections)
         labels = np.flatnonzero(self.box_counts)
         hits, found = _counts_by_confidence(evaluation, labels.tolist())
@@ -84,7 +85,7 @@ class Scorer:
         mean_f1 = rates[2].mean(0)
         # Of equally good confidences, the middle one is the safest to use.
         ties = np.flatnonzero(mean_f1 == mean_f1.max())
-        best = ties[len(ties) // 2]
+        best = ties[len(ties) // 2] if confidence is None else np.abs(CONFIDENCES - confidence).argmin()
 
         def scores(which: int | slice) -> Scores:
             own = by_recall[..., which]
