@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import socket
 import time
@@ -22,6 +23,8 @@ from aro_datasets.store import FolderStore, Store
 SIZE_FILE = ".bytes"
 """An entry that is a folder states its size here."""
 
+_FILE_NAME = re.compile(r"[0-9a-f]{64}(\.(parquet|pt|ya?ml|zip)|-\d+\.decoded\d+)")
+_FOLDER_NAME = re.compile(r"[0-9a-f]{64}\.yolo\d+")
 _DEFAULT_LIMIT = 50 << 30
 _TRUSTED_SECONDS = 24 * 3600
 _COARSEST_FILE_TIME = 2
@@ -163,13 +166,18 @@ def _booted() -> float:
 def make_room(size: int) -> None:
     """Evict what was used longest ago until `size` more bytes fit. What is in use stays, even past the limit."""
     files = []
-    for path in _objects_folder().glob("[!.]*"):
+    for path in filter(_is_entry, _objects_folder().iterdir()):
         with suppress(FileNotFoundError):  # Another process is evicting too.
             files.append((CacheEntry(path.name).last_used(), _size(path), path.name))
     excess = size + sum(held for _, held, _ in files) - gibibytes("ARO_CACHE_LIMIT", _DEFAULT_LIMIT)
     for _, held, name in sorted(files):
         if excess > 0 and CacheEntry(name).evict():
             excess -= held
+
+
+def _is_entry(path: Path) -> bool:
+    """ARO_CACHE_DIR may be a folder where the user keeps other things."""
+    return bool((_FOLDER_NAME if path.is_dir() else _FILE_NAME).fullmatch(path.name)) and not path.is_symlink()
 
 
 def _size(path: Path) -> int:
