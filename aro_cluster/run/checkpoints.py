@@ -42,7 +42,9 @@ def prune(store: Store, ended: Container[int], kept: Iterable[int]) -> None:
     spared = set(map(weights_key, kept))
     for name in store.names(_FOLDER):
         number, key = name.partition(".")[0], f"{_FOLDER}/{name}"
-        if number.isdecimal() and int(number) in ended and key not in spared:
+        if not number.isdecimal() or key in spared:
+            continue
+        if (trial := int(number)) in ended and key in (checkpoint_key(trial), weights_key(trial)):
             store.delete(key)
 
 
