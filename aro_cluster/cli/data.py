@@ -42,12 +42,15 @@ def inspect(src: str, as_json: bool, plots: Path | None) -> None:
             f"The dataset cannot be used until its errors ({len(summary.errors)}) are fixed."
         )
     if plots:
+        from aro_datasets.outputs import OutputFolder
         from aro_datasets.overview import pictures_of
 
-        plots.mkdir(parents=True, exist_ok=True)
-        for name, picture in pictures_of(dataset).items():
-            (plots / name).write_bytes(picture)
-            note(f"Drew {plots / name}")
+        pictures = pictures_of(dataset)
+        with OutputFolder(plots, "plots", shared=True) as folder:
+            folder.refuse_taken(plots / name for name in pictures)
+            for name, picture in pictures.items():
+                folder.place(name).write_bytes(picture)
+                note(f"Drew {plots / name}")
 
 
 @data.command()
@@ -82,8 +85,6 @@ def yolo(src: str, folder: Path) -> None:
       aro data yolo annotations.json my-dataset-yolo
     """
     from aro_cluster.display.data import read_dataset
-    from aro_datasets.yolo_folder import write_yolo
+    from aro_datasets.yolo_folder import replace_yolo
 
-    if folder.exists() and any(folder.iterdir()):
-        raise click.ClickException(f"{folder} holds other files. Give a new or empty folder.")
-    result(str(write_yolo(read_dataset(src), folder.absolute())))
+    result(str(replace_yolo(read_dataset(src), folder.absolute())))

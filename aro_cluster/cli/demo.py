@@ -8,8 +8,6 @@ import click
 from aro_cluster.display.output import note, result
 
 _SEARCH = "--imgsz 96 --epochs 6 --budget 8 --population 3 --slots 2"
-_MARKER = "SYNTHETIC.txt"
-_SYNTHETIC = "The demo's images are synthetic. Its scores say nothing about real photographs."
 
 
 @click.command()
@@ -22,15 +20,16 @@ def demo(context: click.Context, out: Path) -> None:
     Example:
       aro demo --out my-demo
     """
+    from aro_datasets.markers import DEMO_MARKER, DEMO_NOTICE, is_demo
     from aro_datasets.store import FolderStore
     from aro_datasets.synthetic import generate
 
     store = FolderStore(out)
-    if store.names() and _MARKER not in store.names():
+    if store.names() and not is_demo(store.root):
         raise click.ClickException(f"{store.location} holds other files. Give a new or empty folder for --out.")
-    store.write(_MARKER, f"{_SYNTHETIC}\n".encode())
+    store.write(DEMO_MARKER, f"{DEMO_NOTICE}\n".encode())
     images, shards, run, hyp, final = map(store.locate, ("images", "shards", "run", "best.yaml", "final"))
-    note(f"Drawing fish, jellyfish and starfish into {images}. {_SYNTHETIC}")
+    note(f"Drawing fish, jellyfish and starfish into {images}. {DEMO_NOTICE}")
     generate(Path(images), train=160, val=40)
 
     aro = context.find_root().command
@@ -44,4 +43,4 @@ def demo(context: click.Context, out: Path) -> None:
         note(f"\n$ aro {shlex.join(arguments)}")
         with aro.make_context("aro", arguments) as step:
             aro.invoke(step)
-    result(f"\n{_SYNTHETIC}")
+    result(f"\n{DEMO_NOTICE}")

@@ -23,11 +23,13 @@ def enhance(source: Path, out: Path, as_json: bool) -> None:
     """
     from aro_datasets.enhanced_folder import write_enhanced
     from aro_datasets.images import IMAGE_SUFFIXES
-    from aro_datasets.media import OutputFolder, list_media
+    from aro_datasets.media import list_media
+    from aro_datasets.outputs import OutputFolder
 
     media = list_media(source, IMAGE_SUFFIXES, out)
-    with progress_bar("Enhancing", len(media)) as advance:
-        means, errors = write_enhanced(media, OutputFolder(out, "enhance"), advance)
+    folder = OutputFolder(out, "enhance", (each.path for each in media))
+    with folder, progress_bar("Enhancing", len(media)) as advance:
+        means, errors = write_enhanced(media, folder, advance)
     if means:
         note(f"Wrote {len(media) - len(errors)} images, sheet.jpg and scores.parquet to {out}. Mean scores:")
         rows = [[method, *(f"{score:.3f}" for score in scores.values())] for method, scores in means.items()]

@@ -34,7 +34,7 @@ def evaluate(weights: str, data: str, split: str, imgsz: int | None, out: Path |
       aro eval runs/final/best.pt --data my-dataset --split test --out runs/final-test
     """
     from aro_cluster.display.data import read_dataset
-    from aro_datasets.media import OutputFolder
+    from aro_datasets.outputs import OutputFolder
     from aro_detector import evaluation
 
     folder = out and OutputFolder(out, "eval")
@@ -42,8 +42,9 @@ def evaluate(weights: str, data: str, split: str, imgsz: int | None, out: Path |
     if folder:
         from aro_detector.plots import evaluation_plots
 
-        for name, content in (evaluation_plots(scored) | {"scores.json": msgspec.json.encode(scored)}).items():
-            folder.place(name).write_bytes(content)
+        with folder:
+            for name, content in (evaluation_plots(scored) | {"scores.json": msgspec.json.encode(scored)}).items():
+                folder.place(name).write_bytes(content)
         note(f"The curves and the confusion matrix are in {out}.")
     if as_json:
         result_json(scored)
@@ -76,20 +77,22 @@ def predict(
       aro predict runs/final/best.pt dive-12.mp4 --out predictions
     """
     from aro_datasets.images import IMAGE_SUFFIXES
-    from aro_datasets.media import VIDEO_SUFFIXES, OutputFolder, list_media
+    from aro_datasets.media import VIDEO_SUFFIXES, list_media
+    from aro_datasets.outputs import OutputFolder
     from aro_datasets.predictions import write_coco, write_parquet
     from aro_detector.prediction import Predictor
     from aro_detector.prediction_folder import PredictionFolder
 
     if not 0 < conf <= 1:
         raise click.ClickException(f"--conf must be above 0 and at most 1, not {conf:g}.")
-    media, folder = list_media(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES, out), OutputFolder(out, "predict")
+    media = list_media(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES, out)
+    folder = OutputFolder(out, "predict", (each.path for each in media))
     loaded = _load(weights, imgsz)
     done = PredictionFolder(Predictor(loaded, imgsz, conf), folder, draw, heatmaps)
-    with progress_bar("Predicting", len(media)) as advance:
-        done.add(media, advance)
     name, write = ("predictions.json", write_coco) if form == "coco" else ("predictions.parquet", write_parquet)
-    write(file := folder.place(name), done.predictions, loaded.classes)
+    with folder, progress_bar("Predicting", len(media)) as advance:
+        done.add(media, advance)
+        write(file := folder.place(name), done.predictions, loaded.classes)
     result(f"{file}: {sum(len(each.boxes) for each in done.predictions)} boxes in {len(done.predictions)} images")
     refuse_unreadable(done.errors)
 
@@ -107,14 +110,14 @@ def convert(weights: str, output: Path, imgsz: int | None) -> None:
     Example:
       aro convert runs/final/best.pt -o detector.onnx
     """
-    from aro_datasets.store import FolderStore
+    from aro_datasets.outputs import write_named_file
     from aro_detector.onnx_export import to_onnx
 
     if output.suffix.lower() != ".onnx":
         raise click.ClickException(f"-o must end in .onnx, which {output} does not.")
     loaded = _load(weights, imgsz)
     imgsz = imgsz or loaded.imgsz
-    FolderStore(output.parent).write(output.name, to_onnx(loaded, imgsz))
+    write_named_file(output, to_onnx(loaded, imgsz))
     if loaded.enhance != "none":
         note("This model expects enhanced images. Apply aro_datasets.enhancement.enhance after scaling them.")
     result(f"{output}: takes (N, 3, {imgsz}, {imgsz}) RGB on 0..1, and gives boxes and scores before NMS")

@@ -1,5 +1,6 @@
 """A run as one HTML page that needs nothing else."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,15 +13,21 @@ from aro_cluster.run.export import training_command
 from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.run.state import Run
 from aro_cluster.run.status import current_status
-from aro_datasets.store import FolderStore, is_remote
+from aro_datasets.errors import AroError
+from aro_datasets.outputs import write_named_file
+from aro_datasets.store import is_remote
 
 _NAME = "report.html"
+_MADE_BY_US = re.compile(rb"aro \d\S*, \d{4}-\d\d-\d\d \d\d:\d\d UTC")
 
 
 def write_report(run: Run, file: Path | None = None) -> Path:
     location = run.store.location
-    file = file or Path("" if is_remote(location) else location, _NAME)
-    FolderStore(file.parent).write(file.name, render(run).encode(errors="replace"))
+    if not file:
+        file = Path("" if is_remote(location) else location, _NAME)
+        if file.is_file() and not _MADE_BY_US.search(file.read_bytes()):
+            raise AroError(f"{file} is not a report that aro wrote. Name a file with -o.")
+    write_named_file(file, render(run).encode(errors="replace"))
     return file
 
 

@@ -12,6 +12,7 @@ from aro_cluster.run.state import Run
 from aro_cluster.run.status import score_of
 from aro_datasets.cache import fetch
 from aro_datasets.errors import AroError, refuse_unknown
+from aro_datasets.outputs import OutputFolder, write_named_file
 from aro_datasets.text import to_yaml
 
 FORMS = ("aro", "ultralytics", "json")
@@ -77,8 +78,6 @@ def export(run: Run, form: str | None = None, output: Path | None = None, number
         "warning": None,
     }
     summary = " ".join(filter(None, [conclusion["summary"], conclusion["warning"]]))
-    if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
     command = training_command(run, "THIS_FILE")
     header = f"# Train with: {command}\n" if command else ""
     if form == "json":
@@ -88,17 +87,19 @@ def export(run: Run, form: str | None = None, output: Path | None = None, number
     else:
         text = header + to_yaml(settings)
     if output:
-        output.write_text(text, encoding="utf-8")
+        write_named_file(output, text.encode())
     return Export(text, f"Exported the settings of trial {conclusion['trial']}. {summary}")
 
 
 def _for_ultralytics(run: Run, settings: dict[str, Any], output: Path | None) -> str:
     """It refuses unknown keys, so the source is a comment. It reads the model's scale from the file's name."""
     model, trial = run.spec.model, run.ended[settings["source"]["trial"]]
-    if output and run.spec.weights:
+    if output and run.spec.weights and (output.is_file() or not output.exists()):
         copy = output.absolute().with_name(f"{output.stem}-model") / Path(model).name
-        copy.parent.mkdir(exist_ok=True)
-        copy.write_bytes(fetch(run.store, run.spec.weights))
+        content = fetch(run.store, run.spec.weights)
+        if not (copy.is_file() and copy.read_bytes() == content):
+            with OutputFolder(copy.parent, "export", shared=True) as folder:
+                (copy := folder.place(copy.name)).write_bytes(content)
         model = str(copy)
     arguments = training_arguments(
         settings["hyperparameters"], settings["epochs"], run.spec.imgsz, settings["seed"]

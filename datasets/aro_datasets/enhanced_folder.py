@@ -10,7 +10,8 @@ from aro_datasets.drawing import tile
 from aro_datasets.enhancement import Image, clahe, enhance
 from aro_datasets.errors import AroError
 from aro_datasets.images import in_parallel
-from aro_datasets.media import Medium, OutputFolder, write_image
+from aro_datasets.media import Medium, write_image
+from aro_datasets.outputs import OutputFolder
 from aro_datasets.parquet import parquet_bytes
 from aro_datasets.quality import uciqe, uiqm
 from aro_datasets.text import as_unicode

@@ -3,16 +3,20 @@
 import hashlib
 import shutil
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from aro_datasets.cache import SIZE_FILE, CacheEntry, make_room
+from aro_datasets.checks import Findings
 from aro_datasets.dataset import Dataset, Sample
 from aro_datasets.errors import StoreError
 from aro_datasets.images import decode, in_parallel
+from aro_datasets.outputs import OutputFolder
+from aro_datasets.readers import list_dataset
+from aro_datasets.source import SourceDataset
 from aro_datasets.text import to_yaml
 
 _LAYOUT = 1
@@ -26,16 +30,35 @@ def write_yolo(dataset: Dataset, folder: Path, splits: Iterable[str] | None = No
     for split in splits:
         for kind in ("images", "labels"):
             (folder / kind / split).mkdir(parents=True)
+    return _write(dataset, folder.joinpath, splits)
+
+
+def replace_yolo(dataset: Dataset, folder: Path) -> Path:
+    """As `write_yolo`, in a folder of the user's. It may hold an earlier copy, whole or not, and nothing else."""
+    with OutputFolder(folder, "yolo", _source_images(dataset)) as output:
+        # Ultralytics leaves its .cache files, and renews them when the labels change.
+        output.refuse_taken(path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".cache")
+        return _write(dataset, output.place, list(dataset.summary.splits))
+
+
+def _source_images(dataset: Dataset) -> Iterator[Path]:
+    if isinstance(dataset, SourceDataset):
+        for entries in list_dataset(Path(dataset.location), Findings()).splits.values():
+            yield from (entry.image for entry in entries)
+
+
+def _write(dataset: Dataset, place: Callable[[str], Path], splits: list[str]) -> Path:
+    for split in splits:
         for index, sample in enumerate(dataset.samples(split)):
             image, suffix = _widely_readable(sample)
-            (folder / "images" / split / f"{index:08d}{suffix}").write_bytes(image)
+            place(f"images/{split}/{index:08d}{suffix}").write_bytes(image)
             truth = sample.annotation
             low, high = np.hsplit(truth.boxes / ([truth.width, truth.height] * 2), 2)
             rows = np.column_stack([truth.labels, (low + high) / 2, high - low])[~truth.crowd]
-            np.savetxt(folder / "labels" / split / f"{index:08d}.txt", rows, "%.7g")
+            np.savetxt(place(f"labels/{split}/{index:08d}.txt"), rows, "%.7g")
     layout = {split: f"images/{split}" for split in splits} | {"names": dataset.summary.classes}
-    (folder / "data.yaml").write_text(to_yaml(layout), encoding="utf-8")
-    return folder / "data.yaml"
+    (file := place("data.yaml")).write_text(to_yaml(layout), encoding="utf-8")
+    return file
 
 
 class CachedYolo:

@@ -11,7 +11,8 @@ from aro_datasets.drawing import with_boxes, with_heat
 from aro_datasets.enhancement import Image
 from aro_datasets.errors import AroError
 from aro_datasets.images import in_parallel
-from aro_datasets.media import Medium, OutputFolder, write_image
+from aro_datasets.media import Medium, write_image
+from aro_datasets.outputs import OutputFolder
 from aro_datasets.predictions import Prediction
 from aro_datasets.videos import Video, VideoWriter
 from aro_detector.prediction import Boxes, Predictor, Prepared

@@ -7,8 +7,9 @@ from types import ModuleType
 
 from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
+from aro_datasets.markers import UserFiles
 from aro_datasets.readers import coco, voc, yolo
-from aro_datasets.readers.files import split_named, subfolders
+from aro_datasets.readers.files import looking_at, split_named, subfolders
 from aro_datasets.readers.listing import Entry, Listing, ReadBoxes
 
 _DEEPEST_ROOT = 3
@@ -18,14 +19,15 @@ def list_dataset(source: Path, findings: Findings) -> Listing:
     """Recognise the dataset at `source`, or join those in its subfolders."""
     if not source.exists():
         raise AroError(f"{source} does not exist. Give a dataset's folder or file, or a shard location.")
-    roots = list(_roots(source, _DEEPEST_ROOT))
-    if not roots:
-        raise AroError(
-            f"Found no dataset in {source}. Expected YOLO (a data.yaml or a names file, with images and labels), "
-            "COCO (a JSON file with images and categories), Pascal VOC (XML files), or shards (a manifest.json)."
-        )
-    listings = {root: reader.read(root, findings) for reader, root in roots}
-    return next(iter(listings.values())) if len(roots) == 1 else _joined(listings, source, findings)
+    for with_yolo in (False, True):  # Our YOLO copies count only where they are all that there is.
+        with looking_at(UserFiles(source, with_yolo=with_yolo)):
+            listings = {root: reader.read(root, findings) for reader, root in list(_roots(source, _DEEPEST_ROOT))}
+        if listings:
+            return next(iter(listings.values())) if len(listings) == 1 else _joined(listings, source, findings)
+    raise AroError(
+        f"Found no dataset in {source}. Expected YOLO (a data.yaml or a names file, with images and labels), "
+        "COCO (a JSON file with images and categories), Pascal VOC (XML files), or shards (a manifest.json)."
+    )
 
 
 def _roots(place: Path, depth: int) -> Iterator[tuple[ModuleType, Path]]:

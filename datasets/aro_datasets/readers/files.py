@@ -3,19 +3,23 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
+from aro_datasets.markers import UserFiles
 
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 MAX_DEPTH = 32
 
 _SPLIT_OF = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
 _NEUTRAL_WORDS = {"set", "data", "split", "obj", *IMAGE_FOLDERS}
+_user_files: ContextVar[UserFiles] = ContextVar("user_files")
 
 
 def folded(name: str) -> str:
@@ -23,12 +27,24 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
+@contextmanager
+def looking_at(files: UserFiles) -> Iterator[None]:
+    """Within it, every look-up sees these files only."""
+    token = _user_files.set(files)
+    try:
+        yield
+    finally:
+        _user_files.reset(token)
+
+
+def accept_outputs_at(place: Path) -> None:
+    """For a folder that the dataset's own file names: it is read even if we wrote it."""
+    _user_files.get(UserFiles()).name(place)
+
+
 def visible(folder: Path) -> list[Path]:
-    """The folder's contents, less what file managers and archivers leave behind."""
-    if not folder.is_dir():
-        return []
-    paths = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
-    return sorted(paths, key=lambda path: path.name)
+    """The folder's contents, less our outputs and what file managers and archivers leave behind."""
+    return (_user_files.get(None) or UserFiles(folder)).within(folder) if folder.is_dir() else []
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -57,12 +73,12 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 def child(folder: Path, *names: str) -> Path | None:
     """The first of the lower-case `names` that is in `folder`."""
-    present = _by_lower_name(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+    present = _by_lower_name(folder, folder.stat().st_mtime_ns, _user_files.get(None)) if folder.is_dir() else {}
     return next((present[name] for name in names if name in present), None)
 
 
 @lru_cache(64)
-def _by_lower_name(folder: Path, changed: int) -> dict[str, Path]:
+def _by_lower_name(folder: Path, changed: int, files: UserFiles | None) -> dict[str, Path]:
     return {folded(path.name): path for path in visible(folder)}
 
 

@@ -11,6 +11,7 @@ from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.readers.files import (
     IMAGE_FOLDERS,
     ImageIndex,
+    accept_outputs_at,
     as_path,
     child,
     existing,
@@ -102,6 +103,8 @@ class _Images:
         if not all(isinstance(entry, str) for entry in [base, *entries]):
             raise AroError(f"{self._file}: `path` and `{split}` must be paths.")
         found = [self._resolve(entry, self._root / as_path(base)) for entry in entries]
+        for place in filter(None, found):
+            accept_outputs_at(place)
         if found == [None] and (usual := self._usual_places(split)):  # As with `val/images` for `valid/images`.
             self._findings.note("stale paths found inside the dataset instead", stated)
             return usual

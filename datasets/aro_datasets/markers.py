@@ -1,0 +1,154 @@
+"""Tells the files that our commands wrote from the user's own.
+
+A command leaves `.aro-COMMAND` in its output folder, with a line of JSON for each file. Where a folder of
+0.3.0 has an empty marker, or none, its files are known by their names.
+"""
+
+import json
+import os
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+COMMANDS = ("predict", "enhance", "eval", "plots", "yolo", "export")
+DEMO_MARKER = "SYNTHETIC.txt"
+DEMO_NOTICE = "The demo's images are synthetic. Its scores say nothing about real photographs."
+
+Stamp = list[int] | None
+"""A file's size and time as we left it. None if the command was killed before it could tell."""
+
+_UNLISTED = {
+    "predict": r"predictions\.(json|parquet)|(drawn|heatmaps)/.+\.(?!txt$|xml$|json$)\w+",
+    "enhance": r"sheet\.jpg|scores\.parquet|images/.+\.(?!txt$|xml$|json$)\w+",
+    "eval": r"scores\.json|(pr_curve|f1_curve|confusion)\.png",
+}
+_DEMO_FILES = r"images/(data\.yaml|(train|val)/(images/\d{4}\.jpg|labels/\d{4}\.txt))"
+_PLOT_SIZE = struct.pack(">II", 1210, 990)
+_LAST_WRITE_SECONDS = 60
+_DEEPEST_OUTPUT = 8
+
+
+def marker_of(folder: Path, command: str) -> Path:
+    return folder / f".aro-{command}"
+
+
+def stamp_of(file: Path) -> list[int]:
+    found = file.lstat()
+    return [found.st_size, found.st_mtime_ns]
+
+
+def marker_line(name: str, stamp: Stamp = None) -> str:
+    return json.dumps([name, stamp]) + "\n"
+
+
+def written_by(command: str, folder: Path) -> dict[str, Stamp]:
+    """The files that `command` wrote in `folder`, by their paths from there. Some may be gone."""
+    marker = marker_of(folder, command)
+    if not os.path.isfile(marker):  # noqa: PTH113  # Path.is_file raises in a folder that we may not enter.
+        return _unmarked_plots(folder) if command == "plots" else {}
+    if not (lines := marker.read_bytes().splitlines()):
+        return _unlisted(command, folder)
+    written: dict[str, Stamp] = {}
+    for line in lines:
+        with suppress(ValueError, TypeError):  # A kill may cut the last line.
+            name, stamp = json.loads(line)
+            if not (PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts):
+                written[name] = stamp
+    return written
+
+
+def _matching(folder: Path, pattern: str) -> list[str]:
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*") if path.is_file())
+    return [name for name in names if re.fullmatch(pattern, name)]
+
+
+def _unlisted(command: str, folder: Path) -> dict[str, Stamp]:
+    """The marker was touched before each write, and the last writes were those at the top."""
+    names = _matching(folder, _UNLISTED.get(command, ""))
+    if command == "enhance":
+        with suppress(OSError, pa.ArrowException), (folder / "scores.parquet").open("rb") as file:
+            scored = {f"images/{name}" for name in pq.read_table(file, columns=["image"])[0].to_pylist()}
+            names = [name for name in names if "/" not in name or {name, name.removesuffix(".jpg")} & scored]
+    touched = marker_of(folder, command).stat().st_ctime
+
+    def is_later(name: str) -> bool:
+        return (folder / name).lstat().st_ctime > touched + (0 if "/" in name else _LAST_WRITE_SECONDS)
+
+    return {name: [] if is_later(name) else None for name in names}  # No file has an empty stamp.
+
+
+def _unmarked_plots(folder: Path) -> dict[str, Stamp]:
+    with suppress(OSError), (folder / "labels.png").open("rb") as file:
+        header = file.read(128)
+        if header[16:24] == _PLOT_SIZE and b"Matplotlib" in header and (folder / "samples.jpg").exists():
+            return {"labels.png": None, "samples.jpg": None}
+    return {}
+
+
+def is_demo(folder: Path) -> bool:
+    with suppress(OSError):
+        return (folder / DEMO_MARKER).read_bytes().strip() == DEMO_NOTICE.encode()
+    return False
+
+
+class UserFiles:
+    """Lists folders without our outputs, except those of a folder that the user has named, or named a part of."""
+
+    def __init__(self, *named: Path, with_yolo: bool = False) -> None:
+        self._commands = [command for command in COMMANDS if not (with_yolo and command == "yolo")]
+        self._named: set[Path] = set()
+        self._ours: dict[Path, set[str]] = {}
+        for place in named:
+            self.name(place)
+
+    def name(self, place: Path) -> None:
+        real = Path(os.path.realpath(place))
+        self._named |= {real, *real.parents}
+        self._ours.clear()
+
+    def within(self, folder: Path) -> list[Path]:
+        """Sorted, and less what file managers and archivers leave behind."""
+        names = (entry.name for entry, ours in self._entries(folder, _DEEPEST_OUTPUT) if not ours)
+        return [folder / name for name in sorted(names)]
+
+    def _entries(self, folder: Path, depth: int) -> Iterator[tuple[os.DirEntry[str], bool]]:
+        real = Path(os.path.realpath(folder))
+        above = [
+            (written, "".join(f"{part}/" for part in real.relative_to(root).parts))
+            for root in (real, *real.parents)
+            if (written := self._written_in(root))
+        ]
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.name.startswith((".", "__MACOSX")):
+                    listed = any(prefix + entry.name in written for written, prefix in above)
+                    yield entry, listed or self._holds_only_ours(entry, depth)
+
+    def _holds_only_ours(self, entry: os.DirEntry[str], depth: int) -> bool:
+        found = False
+        with suppress(OSError):  # Whoever reads it will say what is wrong.
+            if depth and entry.is_dir():
+                for _, found in self._entries(Path(entry.path), 0 if entry.is_symlink() else depth - 1):
+                    if not found:
+                        break
+        return found
+
+    def _written_in(self, root: Path) -> set[str]:
+        if root not in self._ours:
+            # Charts are never data. Enhanced images are, once the user has put labels beside them.
+            commands = ["plots", "eval"] if root in self._named else self._commands
+            names = {
+                name
+                for command in commands
+                for name in written_by(command, root)
+                if not (command == "enhance" and "/" in name and (root / "labels").is_dir())
+            }
+            if root not in self._named and is_demo(root):
+                names.update(_matching(root, _DEMO_FILES))
+            self._ours[root] = names
+        return self._ours[root]
