@@ -1,5 +1,6 @@
 """The function that Tune runs for each trial."""
 
+import os
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
@@ -21,6 +22,8 @@ from aro_datasets.errors import StoreError, UnusableGpuError
 from aro_datasets.store import worker_store
 
 _OUTPUT_SECONDS = 2
+_TIDY_STOP = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_FUNCTION_THREAD_TIMEOUT_S": "30"}
+"""Tune would move a stopped function to the next trial's folder, and give it 2 s to end and store its files."""
 
 _trial_thread = cache(partial(ThreadPoolExecutor, 1, "aro-trial"))
 
@@ -48,6 +51,7 @@ def _run_here(objective: Objective, assignment: Assignment, run_location: str) -
         with closing(steps):
             yield from filter(None, steps)
         return
+    os.environ.update(_TIDY_STOP)
     with workspace(assignment.trial, store) as space, closing(steps):
         for event in steps:
             if lines := space.finish() if isinstance(event, TrialEnded) else space.printed():

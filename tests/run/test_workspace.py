@@ -7,7 +7,7 @@ import pytest
 from aro_cluster.run.workspace import workspace
 from aro_datasets.local_paths import private_temporary_folder
 from aro_datasets.store import open_store
-from support import aro, invoke, write_files
+from support import aro, invoke, read_table, write_files
 
 FUNCTION = """
 import os, subprocess, sys
@@ -15,11 +15,13 @@ import os, subprocess, sys
 def train(values, trial):
     print("token", os.environ["github_token"])
     print("a warning", file=sys.stderr)
-    subprocess.run([sys.executable, "-c", "print('from a child')"])
-    for epoch in range(trial.epochs):
-        yield values["x"]
-    with open("where.txt", "w") as file:
-        file.write(os.getcwd())
+    subprocess.run("echo from a child", shell=True)
+    try:
+        for epoch in range(trial.epochs):
+            yield values["x"] * (epoch + 1)
+    finally:
+        with open("where.txt", "w") as file:
+            file.write(os.getcwd())
     print("the end", end="")
 """
 
@@ -34,11 +36,13 @@ def test_a_functions_output_and_files_are_kept_with_the_run(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("github_token", "ghp_0123456789")
     write_files(tmp_path, {"talker.py": FUNCTION, "spec.yaml": "space: {x: {low: 0.0, high: 1.0}}"})
-    flags = "--trainer talker:train --out run --epochs 2 --budget 2 --slots 1"
+    flags = "--trainer talker:train --out run --epochs 12 --budget 18 --slots 1"
     aro("search", "spec.yaml", *flags.split())
     log = invoke("logs", "run").stdout
-    for trial in (0, 1):
-        for line in ("token ***", "a warning", "from a child", "the end"):
+    assert "stopped: After epoch" in log
+    assert "Trial 0 | the end\n" in log
+    for trial in range(len(read_table(tmp_path / "run"))):
+        for line in ("token ***", "a warning", "from a child"):
             assert f"Trial {trial} | {line}\n" in log
         assert not Path(Path(f"run/files/{trial:06d}/where.txt").read_text()).exists()
 
