@@ -65,10 +65,19 @@ def evaluate(weights: str, data: str, split: str, imgsz: int | None, out: Path |
     show_default=True,
 )
 @click.option("--draw/--no-draw", default=True, help="Write copies with the boxes drawn in.  [default: draw]")
+@click.option("--all-classes", is_flag=True, help="Let an object have a box for each likely class.")
 @click.option("--heatmaps", is_flag=True, help="Also write heat maps of where the model looks.")
 @imgsz_option
 def predict(
-    weights: str, source: Path, out: Path, conf: float, form: str, draw: bool, heatmaps: bool, imgsz: int | None
+    weights: str,
+    source: Path,
+    out: Path,
+    conf: float,
+    form: str,
+    draw: bool,
+    all_classes: bool,
+    heatmaps: bool,
+    imgsz: int | None,
 ) -> None:
     """Find the objects in SOURCE: an image, a video, or a folder of them.
 
@@ -88,7 +97,7 @@ def predict(
     media = list_media(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES, out)
     folder = OutputFolder(out, "predict", (each.path for each in media))
     loaded = _load(weights, imgsz)
-    done = PredictionFolder(Predictor(loaded, imgsz, conf), folder, draw, heatmaps)
+    done = PredictionFolder(Predictor(loaded, imgsz, conf, not all_classes), folder, draw, heatmaps)
     name, write = ("predictions.json", write_coco) if form == "coco" else ("predictions.parquet", write_parquet)
     with folder, progress_bar("Predicting", len(media)) as advance:
         done.add(media, advance)
@@ -144,7 +153,8 @@ def _summary(scored: "Evaluation") -> list[str]:
         "",
         *table([["", "boxes", "AP50", "AP50-95", "precision", "recall", "F1"], *rows, total]),
         "",
-        f"Precision, recall and F1 are at confidence {scored.confidence:.2f}, where the mean F1 is highest.",
+        f"Precision, recall and F1 are at confidence {scored.confidence:.2f}, the best for the mean F1 on val.",
+        *scored.remarks,
         f"{scored.parameters:,} parameters, {scored.gflops:.2f} GFLOPs at {scored.imgsz} px, "
         f"{scored.fps:.0f} frames a second on {scored.device}",
     ]

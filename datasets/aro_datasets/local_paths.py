@@ -47,6 +47,9 @@ def absolute_paths() -> dict[str, str]:
 
 def private_temporary_folder() -> Path:
     """A lasting folder that only this user can enter. A name that someone else has taken is passed over."""
+    if sys.platform == "win32":  # Each user has a temporary folder of their own.
+        (folder := Path(tempfile.gettempdir(), "aro-cluster")).mkdir(exist_ok=True)
+        return folder
     for attempt in range(_TEMPORARY_NAMES):
         folder = Path(tempfile.gettempdir(), f"aro-cluster-{os.getuid()}-{attempt}")
         with suppress(FileExistsError):

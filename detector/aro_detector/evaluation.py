@@ -5,7 +5,7 @@ import statistics
 import timeit
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -24,7 +24,6 @@ from aro_detector.memory import as_memory_error
 from aro_detector.metrics import Breakdown, Curves, Scorer, Scores
 from aro_detector.prediction import Predictor
 from aro_detector.runtime import device_name
-from aro_detector.settings import DEFAULT_CONFIDENCE
 from aro_detector.weights import Weights
 from aro_detector.workshop import WORKSHOP
 
@@ -43,7 +42,7 @@ class ClassScores(Scores, frozen=True):
 class Evaluation(Scores, frozen=True):
     split: str
     confidence: float
-    confidence_from: Literal["val", "default"]
+    """Chosen on the validation split."""
     classes: list[ClassScores]
     """Those that have boxes in the split."""
     confusion: dict[str, Any]
@@ -72,8 +71,7 @@ def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int 
         return scorer, scorer.break_down(detections[detections[:, -1] >= 0], confidence)
 
     # A threshold that is chosen on the split that it is judged on flatters.
-    has_val = bool(_classes_with_boxes(dataset.summary, "val"))
-    confidence = None if split == "val" else scored("val", None)[1].confidence if has_val else DEFAULT_CONFIDENCE
+    confidence = None if split == "val" else scored("val", None)[1].confidence
     scorer, found = scored(split, confidence)
     by_class = [
         ClassScores(
@@ -88,7 +86,6 @@ def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int 
         **msgspec.structs.asdict(found.overall),
         split=split,
         confidence=found.confidence,
-        confidence_from="val" if has_val else "default",
         classes=by_class,
         confusion={"classes": [*classes, "background"], "counts": found.confusion},
         parameters=sum(each.numel() for each in predictor.model.parameters()),
@@ -141,7 +138,7 @@ def _remarks(by_class: list[ClassScores], summary: Summary, split: str) -> Itera
             names = ", ".join(f"{each.name} ({each.boxes})" for each in rare)
             yield f"Classes with few boxes sway the mean: {names}. Without them, mAP50-95 is {without:.4f}."
     here, in_val = (_classes_with_boxes(summary, name) for name in (split, "val"))
-    if in_val and (odd := sorted(set(here) ^ set(in_val))):
+    if odd := sorted(set(here) ^ set(in_val)):
         yield f"The means of {split} and val are over different classes. Only one has boxes of {', '.join(odd)}."
 
 

@@ -104,6 +104,20 @@ def test_predict_reads_video_and_goes_on_past_unreadable_files(file, samples, tm
     assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (40, 12)
 
 
+def test_predict_names_a_cut_video_and_all_classes_keeps_more_boxes(file, samples, tmp_path):
+    writer = VideoWriter(video := tmp_path / "dive.avi", 12)
+    for _, image in samples:
+        writer.write(cv2.resize(image, (96, 72)))
+    writer.close()
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 3 // 4])
+    counts = []
+    for flags in ([], ["--all-classes"]):
+        done = invoke("predict", file, video, "--out", tmp_path / "out", "--conf", 0.05, "--no-draw", *flags)
+        assert (done.exit_code, "dive.avi: it is cut" in done.stderr) == (1, True)
+        counts.append(len(read_table(tmp_path / "out", "predictions.parquet")))
+    assert 0 < counts[0] < counts[1]
+
+
 def test_padding_is_minimal_and_batching_changes_nothing(learned, samples):
     predictor = Predictor(learned[0], confidence=0.05)
     images = [samples[0][1], samples[1][1][:40], samples[2][1], samples[3][1][:, :20]]

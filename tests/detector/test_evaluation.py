@@ -21,7 +21,7 @@ def test_the_threshold_is_chosen_on_validation_whichever_split_is_scored(learned
     val, test = (evaluate(learned[0], open_dataset(str(folder)), split) for split in ("val", "test"))
     assert val.map50 == pytest.approx(learned[1]["map50"])
     f1 = [sum(values) / 3 for values in zip(*(each.curves.f1_by_confidence for each in test.classes), strict=True)]
-    assert (test.confidence, test.confidence_from) == (val.confidence, "val")
+    assert test.confidence == val.confidence
     assert test.f1 == pytest.approx(f1[round(100 * val.confidence)])
     assert test.f1 < max(f1)
 
