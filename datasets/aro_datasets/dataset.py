@@ -60,6 +60,8 @@ class Summary(msgspec.Struct, frozen=True):
     errors: list[str]
     category_ids: list[int] = []
     """Each class's id in the COCO file that it came from."""
+    sample_range: tuple[float, float] | None = None
+    """The sample values that become black and white, in images that are not 8-bit."""
 
     @property
     def image_count(self) -> int:

@@ -2,33 +2,25 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from aro_datasets.checks import Findings, clean_boxes
-from aro_datasets.dataset import SPLIT_NAMES, Annotation, Dataset, Sample, SplitCounts, Summary
+from aro_datasets.checked_images import CheckedImage, check_images, sample_range
+from aro_datasets.checks import Findings
+from aro_datasets.dataset import SPLIT_NAMES, Dataset, Sample, SplitCounts, Summary
 from aro_datasets.errors import AroError
-from aro_datasets.images import MAX_IMAGE_BYTES, decode, in_parallel
+from aro_datasets.images import in_parallel
 from aro_datasets.machine import cores
 from aro_datasets.readers import list_dataset
-from aro_datasets.readers.listing import Entry
-from aro_datasets.text import as_unicode, read_within
+from aro_datasets.text import as_unicode
 
 CARVED_SHARE = 0.2
 _READ_TOGETHER = 8
 
 Progress = Callable[[int, int], None]
 """Takes the images just done, and the total."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Checked:
-    path: Path
-    digest: bytes
-    annotation: Annotation
 
 
 class SourceDataset(Dataset):
@@ -39,7 +31,7 @@ class SourceDataset(Dataset):
         listing = list_dataset(source, findings)
         total = sum(map(len, listing.splits.values()))
         splits = {
-            split: list(_check(entries, findings, lambda: progress(1, total)))
+            split: list(check_images(entries, findings, lambda: progress(1, total)))
             for split, entries in listing.splits.items()
         }
         if "val" not in splits and splits.get("train"):
@@ -49,6 +41,7 @@ class SourceDataset(Dataset):
         _note_leaks(self._splits, findings)
         _check_splits(counts, listing.classes, findings)
         fingerprint = _fingerprint(listing.classes, self._splits)
+        samples = sample_range((image for images in self._splits.values() for image in images), findings)
         self.summary = Summary(
             listing.format,
             listing.classes,
@@ -57,6 +50,7 @@ class SourceDataset(Dataset):
             findings.notes(),
             findings.errors,
             listing.category_ids,
+            samples,
         )
 
     def _samples(self, split: str) -> Iterator[Sample]:
@@ -66,39 +60,14 @@ class SourceDataset(Dataset):
             yield from samples
 
 
-def _sample(image: _Checked) -> Sample:
+def _sample(image: CheckedImage) -> Sample:
     data = image.path.read_bytes()
     if hashlib.sha256(data).digest() != image.digest:
         raise AroError(f"{image.path} changed while it was being read. Run the command again.")
     return Sample(as_unicode(image.path.name), data, image.annotation)
 
 
-def _measure(entry: Entry) -> tuple[bytes, int, int] | str:
-    """The image's digest, width and height, or what is wrong with it."""
-    try:
-        data = read_within(entry.image, MAX_IMAGE_BYTES, "an image")
-        height, width = decode(data, str(entry.image)).shape[:2]
-    except (AroError, OSError) as error:
-        return str(error)
-    return hashlib.sha256(data).digest(), width, height
-
-
-def _check(entries: list[Entry], findings: Findings, on_image: Callable[[], None]) -> Iterator[_Checked]:
-    for entry, measured in zip(entries, in_parallel(_measure, entries), strict=True):
-        on_image()
-        if isinstance(measured, str):
-            findings.errors.append(measured)
-            continue
-        digest, width, height = measured
-        try:
-            yield _Checked(
-                entry.image, digest, clean_boxes(entry.read_boxes(width, height), width, height, findings)
-            )
-        except (AroError, OSError) as error:
-            findings.errors.append(str(error))
-
-
-def _carve(images: list[_Checked], findings: Findings) -> tuple[list[_Checked], list[_Checked]]:
+def _carve(images: list[CheckedImage], findings: Findings) -> tuple[list[CheckedImage], list[CheckedImage]]:
     """Hold out the lowest hashes: the same choice on every machine, and copies of an image stay together."""
     digests = sorted({image.digest for image in images})
     held_out = set(digests[: max(1, round(len(digests) * CARVED_SHARE))])
@@ -108,13 +77,13 @@ def _carve(images: list[_Checked], findings: Findings) -> tuple[list[_Checked], 
     return [image for image in images if image.digest not in held_out], val
 
 
-def _count(images: list[_Checked], class_count: int) -> SplitCounts:
+def _count(images: list[CheckedImage], class_count: int) -> SplitCounts:
     labels = [image.annotation.labels[~image.annotation.crowd] for image in images]
     per_class = np.bincount(np.concatenate([np.empty(0, np.int32), *labels]), minlength=class_count)
     return SplitCounts(len(images), int(per_class.sum()), sum(not len(row) for row in labels), per_class.tolist())
 
 
-def _note_leaks(splits: dict[str, list[_Checked]], findings: Findings) -> None:
+def _note_leaks(splits: dict[str, list[CheckedImage]], findings: Findings) -> None:
     for split, earlier, role in (
         ("val", "train", "training"),
         ("test", "train", "training"),
@@ -144,7 +113,7 @@ def _check_splits(counts: dict[str, SplitCounts], classes: list[str], findings: 
                     findings.note(f"classes absent from {split}, which {effect}", name)
 
 
-def _fingerprint(classes: list[str], splits: dict[str, list[_Checked]]) -> str:
+def _fingerprint(classes: list[str], splits: dict[str, list[CheckedImage]]) -> str:
     # Runs store this value, so its definition is part of their format.
     digest = hashlib.sha256(msgspec.json.encode(classes))
     for split, images in splits.items():
