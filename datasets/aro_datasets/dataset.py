@@ -62,6 +62,8 @@ class Summary(msgspec.Struct, frozen=True):
     """Each class's id in the COCO file that it came from."""
     sample_range: tuple[float, float] | None = None
     """The sample values that become black and white, in images that are not 8-bit."""
+    leaks: list[str] = []
+    """A sentence for each split that has images related to those of an earlier one."""
 
     @property
     def image_count(self) -> int:
