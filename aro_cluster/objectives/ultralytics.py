@@ -84,7 +84,7 @@ class _UltralyticsTraining:
             model = str(file)
         arguments = training_arguments(assignment.values, assignment.epochs, spec.imgsz, assignment.seed)
         arguments |= {"data": str(self._data.data_yaml), "resume": bool(checkpoint)}
-        device = self._process.call("begin", model, arguments, assignment.gpu)
+        device = self._process.call("begin", model, arguments, assignment.gpu, _scorer(objective, "val").limits)
         self.hardware = Hardware(device, assignment.threads, "auto")
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
@@ -106,7 +106,10 @@ class _UltralyticsTraining:
 
     def test_scores(self) -> Mapping[str, float] | None:
         test = self._objective.manifest.summary.splits.get("test")
-        return _scorer(self._objective, "test").score(self._process.call("test")) if test and test.boxes else None
+        if not (test and test.boxes):
+            return None
+        scorer = _scorer(self._objective, "test")
+        return scorer.score(self._process.call("test", scorer.limits))
 
 
 class UltralyticsObjective(RunObjective):

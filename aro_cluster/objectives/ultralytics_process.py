@@ -8,6 +8,7 @@ import shutil
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any
@@ -18,10 +19,12 @@ import psutil
 
 from aro_cluster.objectives.ultralytics_space import loaders
 from aro_datasets.errors import AroError, UnusableGpuError
+from aro_detector.limits import Limits
 
 # Nothing is installed or reported, and the user's own settings, with their loggers, are not read.
 _QUIET = {"YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false", "YOLO_OFFLINE": "true"}
 _THEIR_SCORES = {"ultralytics_map50": "metrics/mAP50(B)", "ultralytics_map50_95": "metrics/mAP50-95(B)"}
+_THEIR_CANDIDATES = 30_000
 
 
 def send(message: object, pipe: IO[bytes]) -> None:
@@ -77,13 +80,16 @@ class Session:
 
         require_gpu()
 
-    def begin(self, name: str, arguments: dict[str, Any], gpu: bool) -> str:
+    def begin(self, name: str, arguments: dict[str, Any], gpu: bool, limits: Limits) -> str:
         """Returns the device's name."""
         from aro_detector.runtime import best_device, device_name
 
         if gpu:
             self.require_gpu()
-        self._model, self._arguments = self._yolo(name), arguments | {"workers": self._loaders}
+        self._model, self._arguments = (
+            self._yolo(name),
+            arguments | {"workers": self._loaders} | use_limits(limits),
+        )
         if self._model.task != "detect":
             raise AroError(f"The model is for the task {self._model.task!r}. aro tunes detectors.")
         return device_name(best_device())
@@ -126,13 +132,14 @@ class Session:
     def last_weights(self) -> bytes:
         return self._last.read_bytes()
 
-    def test(self) -> np.ndarray[Any, Any]:
+    def test(self, limits: Limits) -> np.ndarray[Any, Any]:
         from ultralytics.models.yolo.detect import DetectionValidator
 
         options = {name: self._arguments[name] for name in ("data", "imgsz", "batch", "workers")}
         self._yolo(self._last).val(
             lambda **given: self._watched(DetectionValidator(**given)),
             **options,
+            **use_limits(limits),
             split="test",
             plots=False,
             save_dir=str(self._folder / "test"),
@@ -167,6 +174,15 @@ class Session:
     def _detections(self) -> np.ndarray[Any, Any]:
         found, self._found = self._found, []
         return np.concatenate(found)
+
+
+def use_limits(limits: Limits) -> dict[str, int]:
+    """Returns the one limit that is an argument of theirs. Their NMS would also skip images when it is slow."""
+    from ultralytics.utils import nms
+
+    candidates = max(_THEIR_CANDIDATES, limits.candidates)
+    nms.non_max_suppression = partial(nms.non_max_suppression, max_nms=candidates, max_time_img=math.inf)
+    return {"max_det": limits.detections}
 
 
 def amp_is_safe(model: Any) -> bool:

@@ -1,7 +1,9 @@
 """COCO's mAP, and the curves around it. hotcoco does the matching."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import hotcoco
@@ -10,10 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aro_datasets.dataset import Annotation
+from aro_detector.limits import ORDINARY, limits_for
 
 Array = NDArray[np.float64]
 
 CONFIDENCES = np.arange(101) / 100
+
+_PAIRS_AT_ONCE = 30_000_000
 
 
 class Scores(msgspec.Struct, frozen=True):
@@ -55,6 +60,8 @@ class Scorer:
         labels = np.concatenate([annotation.labels for annotation in annotations]).astype(np.int64)
         crowd = np.concatenate([annotation.crowd for annotation in annotations])
         self.box_counts = np.bincount(labels[~crowd], minlength=class_count)
+        self.limits = limits_for(annotations)
+        self._crowded, self._image_count = self.limits.scored > ORDINARY.scored, len(annotations)
         self._truth = hotcoco.COCO.from_arrays(
             images=[
                 {"id": index, "width": each.width, "height": each.height} for index, each in enumerate(annotations)
@@ -79,7 +86,8 @@ class Scorer:
         """At `confidence`, or else where the classes' mean F1 is highest."""
         evaluation, by_recall = self._evaluate(detections)
         labels = np.flatnonzero(self.box_counts)
-        hits, found = _counts_by_confidence(evaluation, labels.tolist())
+        parts = starmap(self._matched, self._parts(detections)) if self._crowded else [evaluation]
+        hits, found = sum(map(partial(_counts_by_confidence, labels=labels.tolist()), parts), np.array(0))
         truth = self.box_counts[labels, None]
         rates = np.stack([hits / np.maximum(found, 1), hits / truth, 2 * hits / (found + truth)])
         mean_f1 = rates[2].mean(0)
@@ -95,19 +103,45 @@ class Scorer:
             label: (scores(index), Curves(by_recall[0, :, index].tolist(), *rates[:, index].tolist()))
             for index, label in enumerate(labels.tolist())
         }
+        if self._crowded:
+            evaluation = hotcoco.COCOeval(self._truth, self._truth.load_res(detections), "bbox")
         confusion = evaluation.confusion_matrix(0.5, len(detections) or None, CONFIDENCES[best])["matrix"]
         return Breakdown(float(CONFIDENCES[best]), scores(slice(None)), by_label, confusion.tolist())
 
     def _evaluate(self, detections: Array) -> tuple[hotcoco.COCOeval, Array]:
         """Also gives the precision by IoU threshold, recall and class, for the classes that have boxes."""
-        evaluation = hotcoco.COCOeval(self._truth, self._truth.load_res(detections), "bbox")
-        params = evaluation.params
-        params.area_rng, params.area_rng_lbl, params.max_dets = params.area_rng[:1], ["all"], [100]
-        evaluation.evaluate()
+        evaluation = self._streamed(detections) if self._crowded else self._matched(detections)
         evaluation.accumulate()
         assert evaluation.eval is not None
         # The last two axes are the size range and the detection limit.
         return evaluation, np.asarray(evaluation.eval["precision"])[..., 0, -1][..., self.box_counts > 0]
+
+    def _matched(self, detections: Array, images: list[int] | None = None) -> hotcoco.COCOeval:
+        evaluation = hotcoco.COCOeval(self._truth, self._truth.load_res(detections), "bbox")
+        self._set_limits(evaluation.params)
+        if images:
+            evaluation.params.img_ids = images
+        evaluation.evaluate()
+        return evaluation
+
+    def _streamed(self, detections: Array) -> hotcoco.COCOeval:
+        """It keeps no overlaps, which take 100 MB for an image of 3,000 objects, but no single matches either."""
+        self._set_limits(params := hotcoco.Params())
+        stream = hotcoco.StreamingEval(self._truth.load_cats(self._truth.get_cat_ids()), params=params)
+        for found, images in self._parts(detections):
+            truth = self._truth.load_anns(self._truth.get_ann_ids(img_ids=images))
+            stream.update(self._truth.load_imgs(images), truth, found)
+        return stream.finalize()
+
+    def _parts(self, detections: Array) -> Iterator[tuple[Array, list[int]]]:
+        """The detections of a few images at a time, and those images."""
+        size = max(1, _PAIRS_AT_ONCE // self.limits.scored**2)
+        for first in range(0, self._image_count, size):
+            images = range(first, min(first + size, self._image_count))
+            yield detections[(detections[:, 0] >= first) & (detections[:, 0] < images.stop)], list(images)
+
+    def _set_limits(self, params: hotcoco.Params) -> None:
+        params.area_rng, params.area_rng_lbl, params.max_dets = params.area_rng[:1], ["all"], [self.limits.scored]
 
 
 def _counts_by_confidence(evaluation: hotcoco.COCOeval, labels: list[int]) -> Any:

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +10,12 @@ from pycocotools.cocoeval import COCOeval
 from aro_datasets.dataset import Annotation
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.shards import open_dataset
+from aro_detector import metrics
 from aro_detector.evaluation import detect_split, score_split
 from aro_detector.inference import detect, in_original_pixels
 from aro_detector.metrics import Scorer
 from aro_detector.models.head import site_table
-from aro_detector.nms import diou_nms
+from aro_detector.nms import diou_nms, sparse_diou_nms
 from aro_detector.prediction import Predictor
 from support import write_files
 
@@ -39,12 +42,25 @@ def test_batched_nms_equals_the_plain_loop():
         assert kept[image][kept_scores[image] > 0].tolist() == expected
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_map_equals_pycocotools(seed):
-    """With crowd boxes, a background image, an absent class and more than 100 detections of a class."""
+@pytest.mark.parametrize("threshold", [0, 0.1, 0.3, 0.55, 0.8, 1])
+def test_sparse_nms_equals_the_batched(threshold):
+    """With boxes of very different sizes, equal scores, unused places, and a limit that one image reaches."""
+    rng = np.random.default_rng(1)
+    boxes = np.concatenate([rng.uniform(0, 80, (2, 3, 500)), np.exp(rng.uniform(1, 4.5, (2, 3, 500)))])
+    scores = rng.integers(0, 50, (3, 500)) / 50 * (np.arange(500) < [[500], [200], [0]])
+    given = *map(torch.tensor, (boxes, scores, rng.integers(0, 2, (3, 500)))), threshold, 300
+    (kept, found), (expected, right) = sparse_diou_nms(*given), diou_nms(*given)
+    assert found.equal(right)
+    assert kept[right > 0].equal(expected[right > 0])
+
+
+@pytest.mark.parametrize(("seed", "most"), [(0, 30), (1, 30), (2, 150), (3, 400)])
+def test_map_equals_pycocotools(seed, most, monkeypatch):
+    """With crowd boxes, a background image, an absent class and more detections of a class than are scored."""
+    monkeypatch.setattr(metrics, "_PAIRS_AT_ONCE", 100_000)
     rng = np.random.default_rng(seed)
     annotations, truth, detections = [], [], []
-    for image, count in enumerate([0, 3, 9, 14, 30]):
+    for image, count in enumerate([0, 3, 9, 14, most]):
         boxes = rng.integers(5, 150, (count, 4)).astype(np.float32)
         labels, crowd = rng.choice([0, 1, 3], count).astype(np.int32), rng.random(count) < 0.15
         annotations.append(
@@ -61,11 +77,14 @@ def test_map_equals_pycocotools(seed):
     coco.dataset |= {"annotations": truth, "info": {}}
     coco.createIndex()
     reference = COCOeval(coco, coco.loadRes(detections), "bbox")
+    if most == 400:
+        reference.params.maxDets[-1] = math.ceil(1.5 * np.bincount(annotations[-1].labels).max())
+    reference.params.areaRng = reference.params.areaRng[:1]
     reference.evaluate()
     reference.accumulate()
-    reference.summarize()
-    assert reference.stats[0] > 0.02
-    expected = {"map50": reference.stats[1], "map50_95": reference.stats[0]}
+    present = reference.eval["precision"][:, :, [0, 1, 3], 0, -1]
+    assert present.mean() > 0.02
+    expected = {"map50": present[0].mean(), "map50_95": present.mean()}
     assert Scorer(annotations, 4).score(detections) == pytest.approx(expected, abs=1e-9)
     found = Scorer(annotations, 4).break_down(detections)
     assert list(found.by_label) == [0, 1, 3]
