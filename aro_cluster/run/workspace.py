@@ -13,6 +13,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from aro_datasets.local_paths import private_temporary_folder
+from aro_datasets.markers import TRIAL_FILES
 from aro_datasets.redaction import redacted
 from aro_datasets.store import Store
 
@@ -66,7 +67,7 @@ class Workspace:
             with suppress(OSError):  # A process that the function started may still be at work.
                 if file.is_file() and not file.is_symlink():
                     sizes[file] = file.stat().st_size
-        place, room, kept = f"files/{self._trial:06d}", _KEPT_MEGABYTES * 10**6, set()
+        place, room, kept = f"{TRIAL_FILES}/{self._trial:06d}", _KEPT_MEGABYTES * 10**6, set()
         for file in sorted(sizes, key=sizes.__getitem__):
             if (room := room - sizes[file]) >= 0:
                 with suppress(FileNotFoundError, PermissionError):

@@ -12,6 +12,7 @@ from ray.exceptions import RayError
 
 from aro_cluster.tune.autoscaler import failed_launches
 from aro_cluster.tune.placing import on_node, ready
+from aro_datasets.redaction import redacted
 
 _POLL_SECONDS = 2
 _LOG_TAIL_BYTES = 1 << 20
@@ -52,7 +53,7 @@ class FailedLaunches:
         return self.causes[known:]
 
     def _add(self, node_type: str, reason: str) -> None:
-        reason = " ".join(_IDENTIFIER.sub("...", reason).split())[:_MAX_REASON]
+        reason = " ".join(_IDENTIFIER.sub("...", redacted(reason)).split())[:_MAX_REASON]
         if (cause := f"The autoscaler could not start a node of type {node_type}: {reason}") not in self.causes:
             self.causes.append(cause)
 

@@ -22,9 +22,9 @@ from aro_datasets.store import FolderStore, Store
 
 SIZE_FILE = ".bytes"
 """An entry that is a folder states its size here."""
+CACHED_YOLO_NAME = re.compile(r"[0-9a-f]{64}\.yolo\d+")
 
 _FILE_NAME = re.compile(r"[0-9a-f]{64}(\.(parquet|pt|ya?ml|zip)|-\d+\.decoded\d+)")
-_FOLDER_NAME = re.compile(r"[0-9a-f]{64}\.yolo\d+")
 _DEFAULT_LIMIT = 50 << 30
 _TRUSTED_SECONDS = 24 * 3600
 _COARSEST_FILE_TIME = 2
@@ -177,7 +177,7 @@ def make_room(size: int) -> None:
 
 def _is_entry(path: Path) -> bool:
     """ARO_CACHE_DIR may be a folder where the user keeps other things."""
-    return bool((_FOLDER_NAME if path.is_dir() else _FILE_NAME).fullmatch(path.name)) and not path.is_symlink()
+    return bool((CACHED_YOLO_NAME if path.is_dir() else _FILE_NAME).fullmatch(path.name)) and not path.is_symlink()
 
 
 def _size(path: Path) -> int:

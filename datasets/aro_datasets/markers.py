@@ -15,9 +15,13 @@ from pathlib import Path, PurePosixPath
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aro_datasets.cache import CACHED_YOLO_NAME
+
 COMMANDS = ("predict", "enhance", "eval", "plots", "yolo", "export")
 DEMO_MARKER = "SYNTHETIC.txt"
 DEMO_NOTICE = "The demo's images are synthetic. Its scores say nothing about real photographs."
+TRIAL_FILES = "files"
+"""The folder of a run that keeps what a user's function wrote."""
 
 Stamp = list[int] | None
 """A file's size and time as we left it. None if the command was killed before it could tell."""
@@ -31,6 +35,9 @@ _DEMO_FILES = r"images/(data\.yaml|(train|val)/(images/\d{4}\.jpg|labels/\d{4}\.
 _PLOT_SIZE = struct.pack(">II", 1210, 990)
 _LAST_WRITE_SECONDS = 60
 _DEEPEST_OUTPUT = 8
+_FIRST_RECORD = "journal/00000000.json"
+_SIGNS = (*(f".aro-{command}" for command in COMMANDS), "labels.png", DEMO_MARKER, _FIRST_RECORD)
+"""A folder without any of these has no outputs at its top."""
 
 
 def marker_of(folder: Path, command: str) -> Path:
@@ -101,54 +108,64 @@ class UserFiles:
 
     def __init__(self, *named: Path, with_yolo: bool = False) -> None:
         self._commands = [command for command in COMMANDS if not (with_yolo and command == "yolo")]
-        self._named: set[Path] = set()
-        self._ours: dict[Path, set[str]] = {}
+        self._named: set[str] = set()
+        # Folders are kept as text: with thousands of them, making paths would take most of a listing's time.
+        self._real: dict[str, str] = {}
+        self._written: dict[str, list[tuple[set[str], str]]] = {}
         for place in named:
             self.name(place)
 
     def name(self, place: Path) -> None:
         real = Path(os.path.realpath(place))
-        self._named |= {real, *real.parents}
-        self._ours.clear()
+        self._named.update(map(str, (real, *real.parents)))
+        self._written.clear()
 
     def within(self, folder: Path) -> list[Path]:
         """Sorted, and less what file managers and archivers leave behind."""
-        names = (entry.name for entry, ours in self._entries(folder, _DEEPEST_OUTPUT) if not ours)
+        names = (entry.name for entry, ours in self._entries(str(folder), _DEEPEST_OUTPUT) if not ours)
         return [folder / name for name in sorted(names)]
 
-    def _entries(self, folder: Path, depth: int) -> Iterator[tuple[os.DirEntry[str], bool]]:
-        real = Path(os.path.realpath(folder))
-        above = [
-            (written, "".join(f"{part}/" for part in real.relative_to(root).parts))
-            for root in (real, *real.parents)
-            if (written := self._written_in(root))
-        ]
+    def _entries(self, folder: str, depth: int) -> Iterator[tuple[os.DirEntry[str], bool]]:
+        if folder not in self._real:
+            self._real[folder] = os.path.realpath(folder)
+        above = self._written_above(self._real[folder])
         with os.scandir(folder) as entries:
             for entry in entries:
                 if not entry.name.startswith((".", "__MACOSX")):
                     listed = any(prefix + entry.name in written for written, prefix in above)
-                    yield entry, listed or self._holds_only_ours(entry, depth)
+                    yield entry, listed or self._holds_only_ours(entry, self._real[folder], depth)
 
-    def _holds_only_ours(self, entry: os.DirEntry[str], depth: int) -> bool:
+    def _holds_only_ours(self, entry: os.DirEntry[str], real_parent: str, depth: int) -> bool:
         found = False
         with suppress(OSError):  # Whoever reads it will say what is wrong.
             if depth and entry.is_dir():
-                for _, found in self._entries(Path(entry.path), 0 if entry.is_symlink() else depth - 1):
+                if CACHED_YOLO_NAME.fullmatch(entry.name):
+                    return True
+                if not entry.is_symlink():
+                    self._real[entry.path] = os.path.join(real_parent, entry.name)  # noqa: PTH118
+                for _, found in self._entries(entry.path, 0 if entry.is_symlink() else depth - 1):
                     if not found:
                         break
         return found
 
-    def _written_in(self, root: Path) -> set[str]:
-        if root not in self._ours:
-            # Charts are never data. Enhanced images are, once the user has put labels beside them.
-            commands = ["plots", "eval"] if root in self._named else self._commands
-            names = {
-                name
-                for command in commands
-                for name in written_by(command, root)
-                if not (command == "enhance" and "/" in name and (root / "labels").is_dir())
-            }
-            if root not in self._named and is_demo(root):
-                names.update(_matching(root, _DEMO_FILES))
-            self._ours[root] = names
-        return self._ours[root]
+    def _written_above(self, real: str) -> list[tuple[set[str], str]]:
+        """For this folder and each one above it that has outputs: their names, and the way from there to here."""
+        if real not in self._written:
+            parent, name = os.path.split(real)
+            above = [(names, f"{way}{name}/") for names, way in self._written_above(parent)] if name else []
+            if any(os.access(f"{real}/{sign}", os.F_OK) for sign in _SIGNS):
+                above.append((self._written_in(Path(real), real in self._named), ""))
+            self._written[real] = above
+        return self._written[real]
+
+    def _written_in(self, root: Path, named: bool) -> set[str]:
+        # Charts are never data. Enhanced images are, once the user has put labels beside them.
+        names: set[str] = set()
+        for command in ["plots", "eval"] if named else self._commands:
+            labelled = command == "enhance" and (root / "labels").is_dir()
+            names.update(name for name in written_by(command, root) if not (labelled and "/" in name))
+        if not named and is_demo(root):
+            names.update(_matching(root, _DEMO_FILES))
+        if not named and os.access(root / _FIRST_RECORD, os.F_OK):
+            names.add(TRIAL_FILES)
+        return names

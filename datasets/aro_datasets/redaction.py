@@ -5,26 +5,45 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 _SECRET_NAME = re.compile(
-    r"secret|passw(or)?d|passphrase|credential|token(?!i[sz])|webhook|(api|access|private)key"
-    r"|(key|(?<!by)pass|(?<!old)(?<=.)pwd|auth|authorization|cookie|creds|jwt|bearer|connection_?string)s?(?![a-z])"
+    r"secret|passw(or)?d|passphrase|passcode|credential|token(?!i[sz])|webhook|(api|access|private)key"
+    r"|(key|(?<!by)pass|pwd|auth|authorization|cookie|creds|jwt|bearer|connection_?string)s?(?![a-z])"
     r"|(?<![a-z])(pw|pat|sas|dsn)(?![a-z])"
 )
-_SETTING_NAME = re.compile(r"_(file|path|dir|folder|sock|mode|type|name|enabled|disabled|length|limit)$")
-"""Of a variable that says where a secret is or how it is used."""
+_SETTING_NAME = re.compile(
+    r"_(file|path|dir|folder|sock|mode|type|name|enabled|disabled|length|limit|method|backend|provider)$"
+    r"|^(old)?pwd$|(^|_)((mon|tur|hoc|don|hot)key|compass|(sort|metric|label|cache|partition)_key)s?$"
+)
+"""Of a variable that says where a secret is or how it is used, or that only sounds like one."""
 _COUNT_NAME = re.compile(r"tokens|keys")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_LOGIN = re.compile(r'(?<=://)(?:(?:(?!",)[^/\s])+|[^/\s":@]*:(?!\d+/)[^\s"@]+)(?=@)')
+"""The second kind has a slash in its password, which is not a port and a path."""
+_PARAMETER = re.compile(
+    r"(?i)([?&;](?:[\w-]*(?:key|token|secret|password|signature|credential)|sig|pwd)=)[^\s&;'\"<>]+"
+)
+_TOKEN = re.compile(r"""[^\s,;:"']{16,}""")
 _SHORTEST_SECRET = 6
 
 
 def redacted(text: str) -> str:
-    """Masks the secrets in this process's environment, and logins in URLs. Cut the text only afterwards."""
-    forms = {form for name, value in os.environ.items() if _is_secret(name, value) for form in _forms(value)}
+    """Masks the secrets in this process's environment, and those in URLs. Cut the text only afterwards."""
+    secrets = {secret for name, value in os.environ.items() for secret in _secrets(name, value)}
+    forms = {form for secret in secrets for form in _forms(secret)}
     for form in sorted(forms, key=len, reverse=True):
         text = text.replace(form, "***")
-    return re.sub(r"(?<=://)[^/\s]+(?=@)", "***", text)
+    return _PARAMETER.sub(r"\1***", _LOGIN.sub("***", text))
+
+
+def _secrets(name: str, value: str) -> Iterator[str]:
+    """A program may quote only a part: the password of a URL, one key of a list, the token after `Bearer`."""
+    for login in _LOGIN.findall(value):
+        yield from (password := login.partition(":")[2], unquote(password))
+    if _is_secret(name, value):
+        yield value
+        yield from _TOKEN.findall(value)
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -87,6 +87,16 @@ def test_outputs_inside_a_dataset_are_no_part_of_it(reef):
     assert summary(reef / "yolo")[0] == 5
 
 
+def test_a_functions_files_and_the_cache_are_no_part_of_a_dataset(reef, monkeypatch):
+    before = summary(reef)
+    monkeypatch.setenv("ARO_CACHE_DIR", str(reef / "cache"))
+    copy = yolo_folder.CachedYolo(open_dataset(str(reef))).data_yaml.parent
+    new_run(open_dataset(str(reef)), reef / "run")
+    shutil.copytree(copy, reef / "run/files/000000")
+    assert summary(reef) == before
+    assert summary(copy)[0] == summary(reef / "run/files/000000")[0] == 5
+
+
 def test_outputs_of_an_earlier_version_are_known(reef):
     before = summary(reef)
     predict(reef, reef / "out")
