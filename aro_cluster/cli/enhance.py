@@ -22,16 +22,19 @@ def enhance(source: Path, out: Path, as_json: bool) -> None:
       aro enhance my-dataset/valid/images --out enhanced
     """
     from aro_datasets.enhanced_folder import write_enhanced
-    from aro_datasets.images import IMAGE_SUFFIXES
-    from aro_datasets.media import list_media
+    from aro_datasets.file_types import MEDIA_SUFFIXES
+    from aro_datasets.media import list_media, range_of
     from aro_datasets.outputs import OutputFolder
+    from aro_datasets.sample_ranges import in_words
 
-    media = list_media(source, IMAGE_SUFFIXES, out)
+    media = list_media(source, MEDIA_SUFFIXES, out)
     folder = OutputFolder(out, "enhance", (each.path for each in media))
+    if sample_range := range_of(media):
+        note(f"In the images that are not 8-bit, {in_words(sample_range)}.")
     with folder, progress_bar("Enhancing", len(media)) as advance:
-        means, errors = write_enhanced(media, folder, advance)
+        means, errors, written = write_enhanced(media, folder, advance, sample_range)
     if means:
-        note(f"Wrote {len(media) - len(errors)} images, sheet.jpg and scores.parquet to {out}. Mean scores:")
+        note(f"Wrote {written} images, sheet.jpg and scores.parquet to {out}. Mean scores:")
         rows = [[method, *(f"{score:.3f}" for score in scores.values())] for method, scores in means.items()]
         if as_json:
             result_json(means)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from aro_detector.metrics import Scores
     from aro_detector.weights import Weights
 
+_COMPARED_IMAGES = 32
+
 imgsz_option = click.option("--imgsz", type=int, help="Image size in pixels. By default, the one trained at.")
 
 
@@ -85,8 +87,8 @@ def predict(
     Example:
       aro predict runs/final/best.pt dive-12.mp4 --out predictions
     """
-    from aro_datasets.images import IMAGE_SUFFIXES
-    from aro_datasets.media import VIDEO_SUFFIXES, list_media
+    from aro_datasets.file_types import MEDIA_SUFFIXES
+    from aro_datasets.media import list_media, range_of
     from aro_datasets.outputs import OutputFolder
     from aro_datasets.predictions import write_coco, write_parquet
     from aro_detector.prediction import Predictor
@@ -94,10 +96,15 @@ def predict(
 
     if not 0 < conf <= 1:
         raise click.ClickException(f"--conf must be above 0 and at most 1, not {conf:g}.")
-    media = list_media(source, IMAGE_SUFFIXES | VIDEO_SUFFIXES, out)
+    media = list_media(source, MEDIA_SUFFIXES, out)
     folder = OutputFolder(out, "predict", (each.path for each in media))
     loaded = _load(weights, imgsz)
-    done = PredictionFolder(Predictor(loaded, imgsz, conf, not all_classes), folder, draw, heatmaps)
+    # Unless the weights were trained on 8-bit images, the range here is only compared with theirs.
+    measured = range_of(media if loaded.sample_range is None else media[:: len(media) // _COMPARED_IMAGES + 1])
+    if remark := loaded.range_remark(measured):
+        note(remark)
+    predictor = Predictor(loaded, imgsz, conf, not all_classes)
+    done = PredictionFolder(predictor, folder, draw, heatmaps, loaded.range_for(measured))
     name, write = ("predictions.json", write_coco) if form == "coco" else ("predictions.parquet", write_parquet)
     with folder, progress_bar("Predicting", len(media)) as advance:
         done.add(media, advance)
@@ -120,6 +127,7 @@ def convert(weights: str, output: Path, imgsz: int | None) -> None:
       aro convert runs/final/best.pt -o detector.onnx
     """
     from aro_datasets.outputs import write_named_file
+    from aro_datasets.sample_ranges import in_words
     from aro_detector.onnx_export import to_onnx
 
     if output.suffix.lower() != ".onnx":
@@ -127,6 +135,8 @@ def convert(weights: str, output: Path, imgsz: int | None) -> None:
     loaded = _load(weights, imgsz)
     imgsz = imgsz or loaded.imgsz
     write_named_file(output, to_onnx(loaded, imgsz))
+    if sample_range := loaded.range_for(None):
+        note(f"This model expects images that are not 8-bit to be scaled so that {in_words(sample_range)}.")
     if loaded.enhance != "none":
         note("This model expects enhanced images. Apply aro_datasets.enhancement.enhance after scaling them.")
     result(f"{output}: takes (N, 3, {imgsz}, {imgsz}) RGB on 0..1, and gives boxes and scores before NMS")

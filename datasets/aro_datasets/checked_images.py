@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from aro_datasets.checks import Findings, clean_boxes
 from aro_datasets.dataset import Annotation
+from aro_datasets.decoders import read_image_file, read_samples
 from aro_datasets.errors import AroError
-from aro_datasets.images import MAX_IMAGE_BYTES, decode, in_parallel
+from aro_datasets.images import as_rgb, in_parallel
 from aro_datasets.readers.listing import Entry
-from aro_datasets.text import read_within
+from aro_datasets.sample_ranges import Extremes, SampleRange, extremes_of, flattens, in_words, shared_range
 from aro_datasets.thumbnails import thumbnail
 
 
@@ -20,6 +23,8 @@ class CheckedImage:
     digest: bytes
     annotation: Annotation
     thumbnail: bytes
+    extremes: Extremes | None = None
+    """None for an 8-bit image."""
 
 
 def check_images(entries: list[Entry], findings: Findings, on_image: Callable[[], None]) -> Iterator[CheckedImage]:
@@ -29,23 +34,32 @@ def check_images(entries: list[Entry], findings: Findings, on_image: Callable[[]
         if isinstance(measured, str):
             findings.errors.append(measured)
             continue
-        digest, width, height, small = measured
+        digest, width, height, small, extremes = measured
         try:
             annotation = clean_boxes(entry.read_boxes(width, height), width, height, findings)
-            yield CheckedImage(entry.image, digest, annotation, small)
+            yield CheckedImage(entry.image, digest, annotation, small, extremes)
         except (AroError, OSError) as error:
             findings.errors.append(str(error))
 
 
-def sample_range(images: Iterable[CheckedImage], findings: Findings) -> tuple[float, float] | None:
-    return None
+def sample_range(images: Iterable[CheckedImage], findings: Findings) -> SampleRange | None:
+    """One for all the images that are not 8-bit. None if there are none."""
+    deep = [(image.path, image.extremes) for image in images if image.extremes]
+    if found := shared_range([extremes for _, extremes in deep]):
+        for path, extremes in deep:
+            findings.note(f"images that are not 8-bit, scaled so that {in_words(found)}", path)
+            if flattens(found, extremes.of_scene):
+                findings.note("images that this scaling leaves nearly flat, perhaps from another camera", path)
+    return found
 
 
-def _measure(entry: Entry) -> tuple[bytes, int, int, bytes] | str:
-    """The image's digest, width, height and thumbnail, or what is wrong with it."""
+def _measure(entry: Entry) -> tuple[bytes, int, int, bytes, Extremes | None] | str:
+    """The image's digest, width, height, thumbnail and extremes, or what is wrong with it."""
     try:
-        data = read_within(entry.image, MAX_IMAGE_BYTES, "an image")
-        pixels = decode(data, str(entry.image))
+        data = read_image_file(entry.image)
+        samples = read_samples(data, str(entry.image))
     except (AroError, OSError) as error:
         return str(error)
-    return hashlib.sha256(data).digest(), pixels.shape[1], pixels.shape[0], thumbnail(pixels)
+    extremes = None if samples.dtype == np.uint8 else extremes_of(samples)
+    pixels = as_rgb(samples, shared_range([extremes] if extremes else []))
+    return hashlib.sha256(data).digest(), pixels.shape[1], pixels.shape[0], thumbnail(pixels), extremes

@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from aro_datasets.cache import CacheEntry, make_room
 from aro_datasets.dataset import Annotation, Dataset, Sample
+from aro_datasets.decoders import has_16_bits
 from aro_datasets.errors import StoreError
 from aro_datasets.images import decode, in_parallel, letterbox
+from aro_datasets.sample_ranges import FULL_16_BITS, SampleRange
 
-_LAYOUT = 1
+_LAYOUT = 2
 """Part of the file's name. Raise it when the content changes."""
 _CHUNK = 1 << 22
 _CRC_RESIDUE = 0x2144DF1C
@@ -32,6 +34,7 @@ class _Row(msgspec.Struct, array_like=True):
     boxes: bytes
     labels: bytes
     crowd: bytes
+    kept_top_byte: bool
 
     def annotation(self) -> Annotation:
         return Annotation(
@@ -43,14 +46,25 @@ class _Row(msgspec.Struct, array_like=True):
 
 
 class DecodedSplit:
-    def __init__(self, dataset: Dataset, split: str, imgsz: int, enhancement: str = "none") -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: str,
+        imgsz: int,
+        enhancement: str = "none",
+        sample_range: SampleRange | msgspec.UnsetType | None = msgspec.UNSET,
+    ) -> None:
+        """`sample_range` is the dataset's own, unless one is given."""
+        if sample_range is msgspec.UNSET:
+            sample_range = dataset.summary.sample_range
         samples = dataset.samples(split)
         self.shape = dataset.summary.splits[split].images, imgsz, imgsz, 3
         self.nbytes = int(np.prod(self.shape))
         # The parts come from a manifest and a weights file, and must not be able to name a path.
-        key = hashlib.sha256(f"{dataset.summary.fingerprint} {split} {enhancement}".encode()).hexdigest()
+        parts = f"{dataset.summary.fingerprint} {split} {enhancement} {sample_range}"
+        key = hashlib.sha256(parts.encode()).hexdigest()
         entry = CacheEntry(f"{key}-{imgsz}.decoded{_LAYOUT}")
-        images = partial(in_parallel, partial(_decoded, imgsz, enhancement), samples)
+        images = partial(in_parallel, partial(_decoded, imgsz, enhancement, sample_range), samples)
         self._lease = entry.prepare(
             lambda: [entry.path], lambda: _is_sound(entry.path), lambda: _write(entry.path, images(), self.nbytes)
         )
@@ -64,6 +78,8 @@ class DecodedSplit:
         self.original_sizes = np.array([row.original_size for row in rows])
         self.annotations = [row.annotation() for row in rows]
         """In the original images' coordinates."""
+        self.sample_range = FULL_16_BITS if any(row.kept_top_byte for row in rows) else sample_range
+        """As it was applied: shards that record none may still hold 16-bit images."""
 
     def mapped(self) -> NDArray[np.uint8]:
         """The letterboxed images. Pages that were read count as this process's until the array is dropped."""
@@ -71,11 +87,13 @@ class DecodedSplit:
         return np.memmap(self._file, np.uint8, "r", shape=self.shape)
 
 
-def _decoded(imgsz: int, enhancement: str, sample: Sample) -> tuple[NDArray[np.uint8], _Row]:
-    pixels, size = letterbox(decode(sample.image, sample.name), imgsz, imgsz, enhancement)
+def _decoded(
+    imgsz: int, enhancement: str, sample_range: SampleRange | None, sample: Sample
+) -> tuple[NDArray[np.uint8], _Row]:
+    pixels, size = letterbox(decode(sample.image, sample.name, sample_range), imgsz, imgsz, enhancement)
     truth = sample.annotation
     labels = truth.boxes.tobytes(), truth.labels.tobytes(), truth.crowd.tobytes()
-    return pixels, _Row(size, (truth.width, truth.height), *labels)
+    return pixels, _Row(size, (truth.width, truth.height), *labels, not sample_range and has_16_bits(sample.image))
 
 
 def _is_sound(path: Path) -> bool:

@@ -8,12 +8,12 @@ import numpy as np
 
 from aro_datasets.drawing import tile
 from aro_datasets.enhancement import Image, clahe, enhance
-from aro_datasets.errors import AroError
 from aro_datasets.images import in_parallel
 from aro_datasets.media import Medium, write_image
 from aro_datasets.outputs import OutputFolder
 from aro_datasets.parquet import parquet_bytes
 from aro_datasets.quality import uciqe, uiqm
+from aro_datasets.sample_ranges import SampleRange
 from aro_datasets.text import as_unicode
 
 _ON_THE_SHEET = 8
@@ -23,17 +23,26 @@ class Enhanced(NamedTuple):
     mean_scores: dict[str, dict[str, float]]
     """By method, then by measure."""
     errors: list[str]
+    written: int
 
 
-def write_enhanced(media: Sequence[Medium], folder: OutputFolder, on_images: Callable[[int], None]) -> Enhanced:
+def write_enhanced(
+    media: Sequence[Medium],
+    folder: OutputFolder,
+    on_images: Callable[[int], None],
+    sample_range: SampleRange | None = None,
+) -> Enhanced:
+    errors = [
+        f"{each.path}: a video. Save its frames as images to enhance them." for each in media if each.is_video
+    ]
+    on_images(len(errors))
+    media = [each for each in media if not each.is_video]
     shown = set(np.linspace(0, len(media) - 1, _ON_THE_SHEET).round().astype(int).tolist())
 
-    def work(job: tuple[int, Medium, Path]) -> tuple[list[dict[str, Any]], Image | None] | str:
+    def work(job: tuple[int, Medium, Path]) -> tuple[list[dict[str, Any]], Image | None] | None:
         index, medium, place = job
-        try:
-            original = medium.image()
-        except AroError as error:
-            return str(error)
+        if (original := medium.image(sample_range, errors)) is None:
+            return None
         versions = {"original": original, "clahe": clahe(original), "underwater": enhance(original)}
         write_image(place, versions["underwater"])
         name = as_unicode(medium.name)
@@ -45,13 +54,14 @@ def write_enhanced(media: Sequence[Medium], folder: OutputFolder, on_images: Cal
             [tile(image, method) for method, image in versions.items()]
         ) if index in shown else None
 
-    scores, columns, errors = [], [], []
-    jobs = ((index, medium, folder.image_place(f"images/{medium.name}")) for index, medium in enumerate(media))
+    scores, columns, written = [], [], 0
+    jobs = (
+        (index, medium, folder.image_place(f"images/{medium.copy_name}")) for index, medium in enumerate(media)
+    )
     for outcome in in_parallel(work, jobs):
         on_images(1)
-        if isinstance(outcome, str):
-            errors.append(outcome)
-        else:
+        if outcome:
+            written += 1
             scores += outcome[0]
             columns += [] if outcome[1] is None else [outcome[1]]
     if columns:
@@ -65,4 +75,4 @@ def write_enhanced(media: Sequence[Medium], folder: OutputFolder, on_images: Cal
         }
         for method in dict.fromkeys(row["method"] for row in scores)
     }
-    return Enhanced(means, errors)
+    return Enhanced(means, errors, written)

@@ -1,8 +1,5 @@
 """Image decoding, and work on many images at once."""
 
-import io
-import math
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,46 +8,39 @@ from typing import TypeVar, cast
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
+from aro_datasets.decoders import read_samples
 from aro_datasets.enhancement import enhance
-from aro_datasets.errors import AroError
+from aro_datasets.file_types import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from aro_datasets.machine import cores, limit_thread_pools
+from aro_datasets.sample_ranges import SampleRange, Samples, extremes_of, shared_range, to_8_bits
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
-MAX_PIXELS, MAX_IMAGE_BYTES = 170_000_000, 1 << 30
 GREY = 114
 """Fills whatever no image covers."""
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have a limit of our own.
 limit_thread_pools()
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def decode(data: bytes, name: str) -> NDArray[np.uint8]:
-    """RGB rows, turned upright as the EXIF tag says."""
-    if _pixel_count(data) > MAX_PIXELS:
-        raise AroError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles.")
-    try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
-    except cv2.error:
-        pixels = None
-    if pixels is None:
-        raise AroError(f"{name}: not a readable image. Replace or remove it.")
-    return cast(NDArray[np.uint8], pixels)
+def decode(data: bytes, name: str, sample_range: SampleRange | None = None) -> NDArray[np.uint8]:
+    """RGB rows, turned upright as the EXIF tag says.
+
+    Without a range, 16-bit samples keep their top byte, which is what shards and weights that record none mean.
+    """
+    return as_rgb(read_samples(data, name, top_byte=sample_range is None), sample_range)
 
 
-def _pixel_count(data: bytes) -> float:
-    """From the header alone. OpenCV has the last word on what is an image."""
-    try:
-        with Image.open(io.BytesIO(data)) as image:
-            return image.width * image.height
-    except Image.DecompressionBombError:
-        return math.inf
-    except Exception:
-        return 0
+def as_rgb(samples: Samples, sample_range: SampleRange | None) -> NDArray[np.uint8]:
+    """Unsigned bytes stay as they are. Other samples are scaled by `sample_range`, or else by their own."""
+    if samples.dtype != np.uint8:
+        sample_range = sample_range or shared_range([extremes_of(samples)])
+        assert sample_range
+        samples = to_8_bits(samples, sample_range)
+    if samples.ndim == 2:
+        samples = cv2.cvtColor(samples, cv2.COLOR_GRAY2RGB)
+    return np.ascontiguousarray(samples)
 
 
 def letterbox(

@@ -25,7 +25,7 @@ def pictures_of(dataset: Dataset) -> dict[str, bytes]:
         truth = sample.annotation
         boxes.append((truth.boxes / ([truth.width, truth.height] * 2))[~truth.crowd])
         if index in shown:
-            tiles.append(_drawn(sample, dataset.summary.classes))
+            tiles.append(_drawn(sample, dataset.summary))
     tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % _COLUMNS)
     sheet = np.vstack([np.hstack(tiles[start : start + _COLUMNS]) for start in range(0, len(tiles), _COLUMNS)])
     # Class names are text, not formulas, and may be in a script that the font lacks.
@@ -35,11 +35,11 @@ def pictures_of(dataset: Dataset) -> dict[str, bytes]:
     return {"labels.png": png.getvalue(), "samples.jpg": cv2.imencode(".jpg", sheet[..., ::-1])[1].tobytes()}
 
 
-def _drawn(sample: Sample, classes: list[str]) -> np.ndarray:
-    image, truth = scaled(decode(sample.image, sample.name), _SAMPLE_SIZE), sample.annotation
+def _drawn(sample: Sample, summary: Summary) -> np.ndarray:
+    image, truth = scaled(decode(sample.image, sample.name, summary.sample_range), _SAMPLE_SIZE), sample.annotation
     corners = truth.boxes * image.shape[1] / truth.width
     rows = np.column_stack([corners[:, :2], corners[:, 2:] - corners[:, :2], np.ones(len(corners)), truth.labels])
-    return tile(with_boxes(image, rows, classes, scores=False), sample.name[:_LONGEST_NAME])
+    return tile(with_boxes(image, rows, summary.classes, scores=False), sample.name[:_LONGEST_NAME])
 
 
 def _statistics(summary: Summary, by_image: list[np.ndarray]) -> Figure:

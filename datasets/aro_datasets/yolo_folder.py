@@ -14,8 +14,10 @@ from aro_datasets.checks import Findings
 from aro_datasets.dataset import Dataset, Sample
 from aro_datasets.errors import StoreError
 from aro_datasets.images import decode, in_parallel
+from aro_datasets.jpeg_ending import JPEG_START, with_end_marker
 from aro_datasets.outputs import OutputFolder
 from aro_datasets.readers import list_dataset
+from aro_datasets.sample_ranges import SampleRange
 from aro_datasets.source import SourceDataset
 from aro_datasets.text import to_yaml
 
@@ -50,7 +52,7 @@ def _source_images(dataset: Dataset) -> Iterator[Path]:
 def _write(dataset: Dataset, place: Callable[[str], Path], splits: list[str]) -> Path:
     for split in splits:
         for index, sample in enumerate(dataset.samples(split)):
-            image, suffix = _widely_readable(sample)
+            image, suffix = _widely_readable(sample, dataset.summary.sample_range)
             place(f"images/{split}/{index:08d}{suffix}").write_bytes(image)
             truth = sample.annotation
             low, high = np.hsplit(truth.boxes / ([truth.width, truth.height] * 2), 2)
@@ -66,7 +68,7 @@ class CachedYolo:
 
     def __init__(self, dataset: Dataset) -> None:
         # The fingerprint comes from a manifest, and must not be able to name a path.
-        key = hashlib.sha256(dataset.summary.fingerprint.encode()).hexdigest()
+        key = hashlib.sha256(f"{dataset.summary.fingerprint} {dataset.summary.sample_range}".encode()).hexdigest()
         entry = CacheEntry(f"{key}.yolo{_LAYOUT}")
         self.data_yaml = entry.path / "data.yaml"
         folder = entry.path
@@ -103,8 +105,8 @@ def _checksum(folder: Path) -> bytes:
     return hashlib.sha256(repr(list(sums)).encode()).digest()
 
 
-def _widely_readable(sample: Sample) -> tuple[bytes, str]:
-    """Ultralytics rewrites a JPEG whose last bytes are not its end marker."""
-    if sample.image.startswith(b"\xff\xd8"):
-        return sample.image.removesuffix(b"\xff\xd9") + b"\xff\xd9", ".jpg"
-    return cv2.imencode(".png", decode(sample.image, sample.name)[..., ::-1])[1].tobytes(), ".png"
+def _widely_readable(sample: Sample, sample_range: SampleRange | None) -> tuple[bytes, str]:
+    """A JPEG, or an upright 8-bit PNG. Ultralytics rewrites a JPEG whose last bytes are not its end marker."""
+    if sample.image.startswith(JPEG_START):
+        return with_end_marker(sample.image), ".jpg"
+    return cv2.imencode(".png", decode(sample.image, sample.name, sample_range)[..., ::-1])[1].tobytes(), ".png"

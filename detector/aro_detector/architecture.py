@@ -21,6 +21,19 @@ PARTS = {
 PRETRAINED = "pretrained"
 """The part that a model on a timm backbone has besides."""
 
+_ULTRALYTICS_NAME = re.compile(
+    r"(?!yolov5-(lite.*|.)?$)(yolo[-_]?(v?\d|e|nas|world)|rt-?detr).*|.*\.(pt|ya?ml)", re.I
+)
+
+
+def _refuse_ultralytics(model: str) -> None:
+    if _ULTRALYTICS_NAME.fullmatch(model):
+        file = model if model.lower().endswith((".pt", ".yaml", ".yml")) else f"{model.lower()}.pt"
+        advice = f"For an Ultralytics model, run `aro search --trainer ultralytics --model {file}`."
+        if re.fullmatch("yolov5[nsml]", model.lower()):  # It may as well be ours, less the hyphen.
+            refuse_unknown([model], MODEL_NAMES, "model", advice)
+        raise AroError(f"Unknown model {model!r}. {advice} A weights file of aro's own goes in --weights.")
+
 
 class Architecture(msgspec.Struct, frozen=True):
     model: str
@@ -28,6 +41,8 @@ class Architecture(msgspec.Struct, frozen=True):
     backbone: str | None = None
 
     def __post_init__(self) -> None:
+        if self.model not in MODEL_NAMES:
+            _refuse_ultralytics(self.model)
         refuse_unknown([self.model], MODEL_NAMES, "model")
         without = tuple(sorted({part.lower() for part in self.without}))
         refuse_unknown(without, PARTS[self.family], f"{self.model} part")

@@ -138,6 +138,7 @@ class TrainingData:
         self._images: dict[str, Images] = {}
         self._loading = threading.Lock()
         self.train, self.val = self.images(enhancement)
+        self.sample_range = self.train.decoded.sample_range
         self.labels = Labels.of(self.train.decoded)
         self.scorer = Scorer(self.val.decoded.annotations, len(self.classes))
 

@@ -55,6 +55,7 @@ def to_onnx(weights: Weights, imgsz: int) -> bytes:
         "imgsz": imgsz,
         "nms_iou": weights.nms_iou,
         "enhance": weights.enhance,
+        "sample_range": weights.range_for(None),
     }
     program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
     data: bytes = program.model_proto.SerializeToString()

@@ -14,6 +14,7 @@ from aro_datasets.images import in_parallel
 from aro_datasets.media import Medium, write_image
 from aro_datasets.outputs import OutputFolder
 from aro_datasets.predictions import Prediction
+from aro_datasets.sample_ranges import SampleRange
 from aro_datasets.videos import Video, VideoWriter
 from aro_detector.prediction import Boxes, Predictor, Prepared
 
@@ -35,7 +36,15 @@ class _Seen(NamedTuple):
 
 
 class PredictionFolder:
-    def __init__(self, predictor: Predictor, folder: OutputFolder, draw: bool, heatmaps: bool) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        folder: OutputFolder,
+        draw: bool,
+        heatmaps: bool,
+        sample_range: SampleRange | None = None,
+    ) -> None:
+        self._sample_range = sample_range
         self._predictor, self._folder, self._heatmaps = predictor, folder, heatmaps
         self._kinds = ["drawn"] * draw + ["heatmaps"] * heatmaps
         self.predictions: list[Prediction] = []
@@ -53,18 +62,15 @@ class PredictionFolder:
 
     def _add_images(self, media: Sequence[Medium], on_files: Callable[[int], None]) -> None:
         def read(medium: Medium) -> _Frame | None:
-            try:
-                return self._frame(medium.name, medium.image())
-            except AroError as error:
-                self.errors.append(str(error))
-                return None
+            image = medium.image(self._sample_range, self.errors)
+            return None if image is None else self._frame(medium.name, image)
 
         def write(seen: _Seen) -> None:
             for kind in self._kinds:
                 write_image(places[kind, seen.frame.name], self._picture(kind, seen))
 
         places = {
-            (kind, each.name): self._folder.image_place(f"{kind}/{each.name}")
+            (kind, each.name): self._folder.image_place(f"{kind}/{each.copy_name}")
             for kind in self._kinds
             for each in media
         }

@@ -130,6 +130,7 @@ class Trainer:
             values["nms_iou"],
             tensors,
             values["enhance"],
+            self._data.sample_range,
         )
 
     def checkpoint(self) -> bytes:

@@ -1,6 +1,7 @@
 """Weights files: tensors and plain values only, so that loading one runs no code."""
 
 import io
+import math
 import zipfile
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -10,7 +11,9 @@ import torch
 from torch import Tensor
 
 from aro_datasets.errors import AroError, refuse_newer
+from aro_datasets.sample_ranges import FULL_16_BITS, SampleRange, flattens, in_words
 from aro_detector.architecture import Architecture
+from aro_detector.foreign_weights import what_else
 from aro_detector.models import build_model
 from aro_detector.models.detector import Detector
 from aro_detector.settings import MAX_STRIDE
@@ -43,6 +46,11 @@ class _Header(msgspec.Struct):
     nms_iou: float
     tensors: dict[str, Any]
     enhance: Literal["none", "underwater"] = "none"
+    sample_range: SampleRange | msgspec.UnsetType | None = msgspec.UNSET
+
+    def __post_init__(self) -> None:
+        if self.sample_range and not 0 < self.sample_range[1] - self.sample_range[0] < math.inf:
+            raise ValueError("`sample_range` must rise")
 
 
 @dataclass(frozen=True)
@@ -55,19 +63,43 @@ class Weights:
     tensors: dict[str, Tensor]
     """Unfused and with the auxiliary branch, so that training can go on from them."""
     enhance: str = "none"
+    sample_range: SampleRange | msgspec.UnsetType | None = None
+    """That of the training data. None if it was all 8-bit, and unset in a file that does not say."""
 
     def to_bytes(self) -> bytes:
-        content = vars(self).copy()
+        content = {key: value for key, value in vars(self).items() if value is not msgspec.UNSET}
         return pack("weights", msgspec.structs.asdict(content.pop("architecture")) | content)
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Weights":
+        if other := what_else(data, name):
+            raise AroError(f"{name} is not a weights file written by aro, but {other}")
         content = unpack("weights", data, name)
         try:
             architecture, header = msgspec.convert(content, Architecture), msgspec.convert(content, _Header)
         except msgspec.ValidationError as error:
             raise AroError(f"{name} is not a weights file written by aro: {error}.") from error
         return cls(architecture, **msgspec.structs.asdict(header))
+
+    def range_for(self, measured: SampleRange | None) -> SampleRange | None:
+        """How to decode images whose own range is `measured`, so that they look as those in training did."""
+        return None if self.sample_range is msgspec.UNSET else self.sample_range or measured
+
+    def range_remark(self, measured: SampleRange | None) -> str | None:
+        """What the user should know about `range_for`."""
+        if not measured:
+            return None
+        if self.sample_range is None:
+            return f"The weights were trained on 8-bit images. In those here that are not, {in_words(measured)}."
+        if self.sample_range is msgspec.UNSET:
+            advice = "The weights record no sample range, so 16-bit images keep their top byte. Train again."
+            return None if measured == FULL_16_BITS else advice
+        if flattens(self.sample_range, measured):
+            return (
+                f"For these weights {in_words(self.sample_range)}, which leaves images of about "
+                f"{measured[0]:g} to {measured[1]:g} nearly flat. Give images in the units of the training data."
+            )
+        return None
 
     def model(self) -> Detector:
         if not self.classes:
