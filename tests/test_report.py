@@ -1,12 +1,16 @@
 """The page, as headless Chromium shows it."""
 
 import shutil
+import sys
 from pathlib import Path
 
+import msgspec
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from aro_cluster.report import facts
+from aro_cluster.report import charts, facts
+from aro_cluster.report.scale import Scale
 from aro_cluster.run.conclusion import conclusion_of
 from aro_cluster.run.coordinator import trial_seed
 from aro_cluster.run.ownership import Ownership
@@ -74,6 +78,63 @@ def test_the_table_sorts_both_ways_with_empty_cells_last(browser, finished, tmp_
 
 def test_the_hyperparameter_that_decides_the_score_matters_most(finished):
     assert facts.importance(finished)["mosaic"] > 0.9
+
+
+@pytest.mark.parametrize(("budget", "slope"), [(12, 1), (50, 0)])
+def test_few_trials_or_pure_noise_show_no_importances(dataset, tmp_path, budget, slope):
+    run = new_run(dataset, tmp_path / "run", budget=budget, space=TWO_AXES)
+    assert not facts.importance(play(run, ToyObjective(tmp_path / "log", noise=0.01, slope=slope)))
+
+
+class Scored(ToyObjective):
+    """`score` gives the fitness from the assignment and the toy's own score."""
+
+    def start(self, assignment, checkpoint):
+        training = super().start(assignment, checkpoint)
+        score, epochs = self.score(assignment, training.score), training.epochs
+        training.epochs = lambda: ({"fitness": score * (training.epoch / training.length)} for _ in epochs())
+        return training
+
+
+def scored(dataset, folder, score):
+    objective = Scored(folder / "log", noise=0.01)
+    objective.score = score
+    return play(new_run(dataset, folder / "run", budget=20, space=TWO_AXES), objective)
+
+
+def test_when_the_defaults_win_the_figures_and_the_curve_are_their_fresh_runs(browser, dataset, tmp_path):
+    def score(assignment, own):
+        return 0.9 if assignment.trial == 0 else own if assignment.values["mosaic"] == 0.3 else own / 10
+
+    run = scored(dataset, tmp_path, score)
+    usual = np.mean([run.ended[trial].fitness for trial in range(12, 16)])
+    page = page_of(browser, run.store.location, tmp_path / "page.html")
+    assert page.inner_text("h1") == "Use the defaults"
+    assert page.locator(".figures b").all_inner_texts()[0] == f"{usual:.4f}"
+    assert not any(word in page.inner_text(".figures") for word in ("Gain", "against"))
+    lines = charts._curves(run, conclusion_of(run), Scale(run)).axes[0].lines
+    (curve,) = (line.get_ydata() for line in lines if line.get_label() == "Recommended")
+    assert curve == pytest.approx([usual / 3, 2 * usual / 3, usual])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("huge", "below"), [(-1e30, 0.2), (-sys.float_info.max, 0.5), (1e308, 0.2)])
+def test_huge_scores_leave_the_page_readable(browser, dataset, tmp_path, huge, below):
+    run = scored(dataset, tmp_path, lambda each, own: huge if each.values["mosaic"] < below else own)
+    assert huge in [trial.fitness for trial in run.complete]
+    page = page_of(browser, run.store.location, tmp_path / "page.html")
+    assert page.inner_text("h1") == "The tuned settings beat the defaults"
+    assert len(page.inner_text("#summary")) < 400
+    assert np.ptp(charts._curves(run, conclusion_of(run), Scale(run)).axes[0].get_ylim()) < 3
+
+
+def test_leaks_are_shown_as_text_above_the_figures(browser, dataset, tmp_path):
+    run = new_run(dataset, tmp_path / "run")
+    manifest = run.shards.manifest
+    manifest = msgspec.structs.replace(manifest, summary=msgspec.structs.replace(manifest.summary, leaks=[MARKUP]))
+    play(run, ToyObjective(tmp_path / "log"), 6, shards=msgspec.structs.replace(run.shards, manifest=manifest))
+    page = page_of(browser, run.store.location, tmp_path / "page.html")
+    assert page.locator(".leak:has(+ .figures)").all_inner_texts() == [MARKUP]
 
 
 @pytest.mark.parametrize(("events", "heading"), [(1, "No trial has completed"), (6, "unconfirmed")])

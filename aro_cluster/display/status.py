@@ -4,6 +4,7 @@ import shlex
 import textwrap
 
 from aro_cluster.display.output import duration, scores
+from aro_cluster.run.conclusion import figure
 from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.run.status import Score, Status
 
@@ -35,13 +36,20 @@ def standing(state: Status) -> list[str]:
     counts = [f"{count} {name}" for name, count in state.trials.items() if count or name == "complete"]
     if state.state == "running":
         counts.append(f"{len(state.running)} running")
+    if state.unfinished:
+        counts.append(f"{len(state.unfinished)} unfinished")
     left = f"; about {duration(state.seconds_left)} left" if state.seconds_left else ""
     budget = "" if state.time_limit and state.budget == LARGEST_BUDGET else f" of {state.budget}"
-    clock = f" in {duration(state.seconds_used)} of {duration(state.time_limit)}" if state.time_limit else ""
-    lines = [f"Trials    {', '.join(counts)}; {state.spent:.1f}{budget} trainings spent{clock}{left}"]
+    clock = f" in {duration(state.seconds_used)}" if state.time_limit or state.unfinished else ""
+    clock += f" of {duration(state.time_limit)}" if state.time_limit else ""
+    spent = f"{state.spent:.1g}" if 0 < state.spent < 0.1 else f"{state.spent:.1f}"
+    lines = [f"Trials    {', '.join(counts)}; {spent}{budget} trainings spent{clock}{left}"]
+    for each in state.unfinished[:_LISTED]:
+        where = f": epoch {each.epochs}/{each.length}, after {duration(each.seconds)}" if each.epochs else ""
+        lines.append(f"Open      trial {each.trial}{where}")
     for each in state.running[:_LISTED]:
         where = (
-            f"epoch {each.epochs}/{each.length}, fitness {each.fitness:.4f}, {each.device}"
+            f"epoch {each.epochs}/{each.length}, fitness {figure(each.fitness or 0)}, {each.device}"
             if each.epochs
             else "starting"
         )

@@ -9,6 +9,8 @@ import jinja2
 from aro_cluster import __version__
 from aro_cluster.display.output import duration
 from aro_cluster.report import charts, facts
+from aro_cluster.report.scale import Scale
+from aro_cluster.run.conclusion import figure, interval
 from aro_cluster.run.export import training_command
 from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.run.state import Run
@@ -33,7 +35,7 @@ def write_report(run: Run, file: Path | None = None) -> Path:
 
 def render(run: Run) -> str:
     status = current_status(run)
-    importance = facts.importance(run)
+    importance, scale = facts.importance(run), Scale(run)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -41,7 +43,7 @@ def render(run: Run) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"value": facts.as_text, "duration": duration}
+    environment.filters |= {"value": facts.as_text, "duration": duration, "figure": figure, "interval": interval}
     return environment.get_template("page.html").render(
         run=run,
         status=status,
@@ -55,6 +57,8 @@ def render(run: Run) -> str:
         moves=facts.moves(run),
         importance=importance,
         table=facts.table(run),
-        charts=charts.draw_all(run, status, importance),
+        charts=charts.draw_all(run, status, importance, scale),
+        scale=scale,
+        leaks=run.shards.manifest.summary.leaks,
         made=f"aro {__version__}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )

@@ -18,7 +18,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from aro_cluster.report.facts import as_text, searched
+from aro_cluster.report.facts import as_text, compared, searched
+from aro_cluster.report.scale import Scale
+from aro_cluster.run.conclusion import Conclusion, mean_curve
 from aro_cluster.run.state import Run
 from aro_cluster.run.status import Status
 from aro_cluster.search.space import Parameter
@@ -38,14 +40,15 @@ _WIDTH, _COLUMNS, _MOST_PANELS, _MOST_RABBITS, _LONGEST_NAME = 10.5, 5, 40, 12, 
 _MOST_VECTOR_MARKS = 300
 
 
-def draw_all(run: Run, status: Status, importance: Mapping[str, float]) -> dict[str, str]:
+def draw_all(run: Run, status: Status, importance: Mapping[str, float], scale: Scale) -> dict[str, str]:
     """Data URLs by name. A chart that has nothing to show yet is left out."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")
         figures = {"timeline": _timeline(run, status)} if run.ended else {}
         if (winner := status.conclusion.trial) is not None and run.ranking:
-            figures |= {"best": _best_so_far(run), "curves": _curves(run, winner)}
-            figures["scatters"] = _scatters(run, winner, importance)
+            figures["best"] = _best_so_far(run, status.conclusion, scale)
+            figures["curves"] = _curves(run, status.conclusion, scale)
+            figures["scatters"] = _scatters(run, winner, importance, scale)
             if run.started[run.ranking[0].trial].candidate.rabbit is not None:
                 figures["paths"] = _paths(run, importance)
         return {name: _data_url(figure) for name, figure in figures.items()}
@@ -75,11 +78,11 @@ def _dense(run: Run) -> bool:
     return len(run.ended) > _MOST_VECTOR_MARKS
 
 
-def _best_so_far(run: Run) -> Figure:
+def _best_so_far(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
     figure, axes = _chart(xlabel="Cost, in full trainings", ylabel="Fitness")
     trials = list(run.ended.values())
     costs = np.cumsum([run.cost(trial) for trial in trials]) / run.spec.epochs
-    fitness = np.array([trial.fitness for trial in trials], float)
+    fitness = scale.drawn([trial.fitness for trial in trials])
     fresh = np.array([run.is_proof(trial.trial) for trial in trials])
     of_defaults = np.array([run.values(trial.trial) == run.defaults for trial in trials])
     axes.plot(
@@ -92,8 +95,10 @@ def _best_so_far(run: Run) -> Figure:
         rasterized=_dense(run),
     )
     axes.step(costs[~fresh], np.fmax.accumulate(fitness[~fresh]), color=_BLUE, where="post", label="Best so far")
-    if run.baseline:
-        axes.axhline(run.baseline.curve[-1]["fitness"], color=_GREY, linestyle="--", linewidth=1, label="Defaults")
+    if defaults := compared(run, conclusion)[0]:
+        axes.axhline(
+            scale.drawn(mean_curve(run, defaults))[-1], color=_GREY, linestyle="--", linewidth=1, label="Defaults"
+        )
     for chosen, colour, label in (
         (fresh & of_defaults, _GREY, "defaults"),
         (fresh & ~of_defaults, _ORANGE, "finalists"),
@@ -105,12 +110,13 @@ def _best_so_far(run: Run) -> Figure:
     return figure
 
 
-def _curves(run: Run, winner: int) -> Figure:
+def _curves(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
+    def line(scores: list[float]) -> np.ndarray[Any, Any]:
+        return np.column_stack([range(1, len(scores) + 1), scale.drawn(scores)])
+
     figure, axes = _chart(3.6, xlabel="Epoch", ylabel="Fitness")
     curves = {
-        trial.trial: np.column_stack([range(1, len(trial.curve) + 1), [point["fitness"] for point in trial.curve]])
-        for trial in searched(run)
-        if trial.curve
+        trial.trial: line([point["fitness"] for point in trial.curve]) for trial in searched(run) if trial.curve
     }
     for status, colour in (("stopped", _PALE), ("complete", "#7fb0d8")):
         if lines := [curve for trial, curve in curves.items() if run.ended[trial].status == status]:
@@ -119,12 +125,11 @@ def _curves(run: Run, winner: int) -> Figure:
                     lines, colors=colour, linewidths=0.8, label=status.capitalize(), rasterized=_dense(run)
                 )
             )
-    for trial, colour, label in (
-        (run.baseline and run.baseline.trial, _GREY, "Defaults"),
-        (winner, _ORANGE, "Recommended"),
+    for trials, colour, label in zip(
+        compared(run, conclusion), (_GREY, _ORANGE), ("Defaults", "Recommended"), strict=True
     ):
-        if trial in curves:
-            axes.plot(*curves[trial].T, ".-", color=colour, linewidth=2, markersize=4, label=label)
+        if trials:
+            axes.plot(*line(mean_curve(run, trials)).T, ".-", color=colour, linewidth=2, markersize=4, label=label)
     for epoch in run.search.checkpoints:
         axes.axvline(epoch, color=_PALE, linestyle=":", linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -149,14 +154,14 @@ def _mark_values(axis: Any, parameter: Parameter) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def _scatters(run: Run, winner: int, importance: Mapping[str, float]) -> Figure:
+def _scatters(run: Run, winner: int, importance: Mapping[str, float], scale: Scale) -> Figure:
     parameters = _by_importance(run, importance)[:_MOST_PANELS]
     rows = math.ceil(len(parameters) / _COLUMNS)
     height = 1.8 * rows + 0.1
     figure = Figure((_WIDTH, height))
     figure.subplots_adjust(0.07, 0.3 / height, 0.98, 1 - 0.3 / height, 0.2, 0.5)
     trials = [trial.trial for trial in run.ranking]
-    fitness = np.array([trial.fitness for trial in run.ranking])
+    fitness = scale.drawn([trial.fitness for trial in run.ranking])
     for index, parameter in enumerate(parameters):
         axes = figure.add_subplot(rows, _COLUMNS, index + 1, xlim=(-0.05, 1.05))
         axes.set_title(_label(parameter.name), fontsize=9, y=1)

@@ -13,7 +13,8 @@ from aro_cluster.run.conclusion import Conclusion
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.state import Run
 
-_LEAST_FOR_IMPORTANCE, _LEAST_FOR_CORRELATION = 8, 3
+_LEAST_FOR_IMPORTANCE, _TRIALS_PER_PARAMETER, _LEAST_EXPLAINED = 20, 2, 0.3
+_LEAST_FOR_CORRELATION = 3
 _PROBED_TRIALS = 200
 
 
@@ -48,9 +49,13 @@ def changes(run: Run, conclusion: Conclusion) -> list[tuple[str, Any, Any]]:
 
 
 def importance(run: Run) -> dict[str, float]:
-    """Each one's share of how far the search's model moves when its values are shuffled among the trials."""
+    """Each one's share of how far the search's model moves when its values are shuffled among the trials.
+
+    Empty unless the trials are many enough, and the model can forecast those that it is not shown.
+    """
     search = run.search
-    if sum(not trial.broke for trial in searched(run)) < _LEAST_FOR_IMPORTANCE:
+    least = max(_LEAST_FOR_IMPORTANCE, _TRIALS_PER_PARAMETER * len(search.space))
+    if sum(not trial.broke for trial in searched(run)) < least or search.explained() < _LEAST_EXPLAINED:
         return {}
     rng = np.random.default_rng(0)
     positions = rng.choice(search.history.positions(), _PROBED_TRIALS)
@@ -63,16 +68,17 @@ def importance(run: Run) -> dict[str, float]:
     return dict(sorted(shares, key=lambda item: -item[1]))
 
 
+def compared(run: Run, conclusion: Conclusion) -> tuple[list[int], list[int]]:
+    """The trainings that stand for the defaults and for the recommended settings: the fresh ones, if any."""
+    if conclusion.fresh_runs:
+        return conclusion.defaults_runs, conclusion.fresh_runs
+    return [run.baseline.trial] if run.baseline else [], [] if conclusion.trial is None else [conclusion.trial]
+
+
 def classes(run: Run, conclusion: Conclusion) -> list[ClassScore]:
     """Means over the fresh runs, or without a proof the search's own two trials."""
-    if conclusion.trial is None or not run.baseline:
-        return []
-    arms = [run.baseline.trial], [conclusion.trial]
-    for proof in run.search.proofs:
-        if conclusion.fresh_runs and conclusion.fresh_runs[0] in proof.scores:
-            arms = proof.complete_runs(next(iter(proof.arms))), conclusion.fresh_runs
-    tables = [[run.ended[trial].by_class for trial in arm] for arm in arms]
-    if not all(all(table) for table in tables):
+    tables = [[run.ended[trial].by_class for trial in arm] for arm in compared(run, conclusion)]
+    if not all(table and all(table) for table in tables):
         return []
     columns = zip(
         run.shards.manifest.summary.classes, *(zip(*table, strict=True) for table in tables), strict=False
@@ -92,19 +98,16 @@ def correlations(run: Run) -> list[Correlation]:
         ]
         for epoch in run.search.checkpoints or filter(None, [spec.epochs // 2])
     }
-    if spec.proof_epochs != spec.epochs:
+    if spec.proof_epochs != spec.epochs and (verdict := run.search.verdict()):
         pairs[f"Trials of {spec.epochs} epochs against their fresh runs of {spec.proof_epochs}"] = [
-            (run.ended[trial].fitness, fmean(proof.scores[each] or 0 for each in fresh))
-            for proof in run.search.proofs
-            for trial in proof.arms
-            if (fresh := proof.complete_runs(trial))
-            and trial in run.ended
-            and run.ended[trial].fitness is not None
+            (run.ended[trial].fitness, arm.fitness)
+            for trial, arm in verdict.arms.items()
+            if arm.scores and trial in run.ended and run.ended[trial].fitness is not None
         ]
     return [
         Correlation(what, len(each), float(spearmanr(each).statistic))
         for what, each in pairs.items()
-        if len(each) >= _LEAST_FOR_CORRELATION and np.ptp(each, 0).all()
+        if len(each) >= _LEAST_FOR_CORRELATION and (np.min(each, 0) < np.max(each, 0)).all()
     ]
 
 

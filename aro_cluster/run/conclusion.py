@@ -1,28 +1,35 @@
 """Which settings a run recommends, and how far that is shown."""
 
-from statistics import fmean
-from typing import Literal
+import math
+from collections.abc import Sequence
+from statistics import mean
 
 import msgspec
 
 from aro_cluster.run.state import Run
-from aro_cluster.search.proof import CONFIDENCE, Gain, Proof, Verdict
+from aro_cluster.search.gain import Gain
+from aro_cluster.search.proof import CONFIDENCE, Arm, Outcome, Verdict
 
 _EARLY_SHARE, _TOLERATED_FALL = 0.7, 0.1
 _LUCK = "Each score is one seed's, and the best of many is partly luck."
+_DECIMALS, _MOST_DECIMALS, _LONGEST_IN_FULL = 4, 12, 1e9
 
 
 class Conclusion(msgspec.Struct, frozen=True):
-    outcome: Literal["better", "within noise", "defaults", "unconfirmed"]
+    outcome: Outcome
     trial: int | None
     """The search's trial whose settings are recommended."""
     summary: str
     gain: Gain | None = None
     fresh_runs: list[int] = []
-    """The proof's complete trainings of those settings."""
+    """The complete trainings of those settings in all proofs. The latest proof's come first."""
     test: dict[str, dict[str, float]] = {}
     """The fresh runs' mean scores on the test split, for `defaults` and `winner`."""
     warning: str | None = None
+    fitness: float | None = None
+    """Of the recommended settings: the mean of their fresh runs, or without any the trial's own."""
+    defaults_runs: list[int] = []
+    """The defaults' complete fresh runs."""
 
     @property
     def exported_trial(self) -> int | None:
@@ -31,68 +38,132 @@ class Conclusion(msgspec.Struct, frozen=True):
 
 
 def conclusion_of(run: Run) -> Conclusion:
-    """From the latest proof that reached a verdict, and from no other training."""
+    """From the fresh runs of all proofs that have ended, and from no other training."""
     search = run.search
-    for proof in reversed(search.proofs):
-        if proof.done and (verdict := proof.verdict()):
-            summary = _summary(proof, verdict, run.spec.proof_epochs)
-            if search.history.candidates[-1].trial > min(proof.scores):
-                summary += f" Trials after {max(proof.scores)} are unconfirmed."
-            tested = {"defaults": next(iter(proof.arms)), "winner": verdict.winner}
-            test = {name: scores for name, trial in tested.items() if (scores := _test_scores(run, proof, trial))}
-            fresh = proof.complete_runs(verdict.winner)
-            return Conclusion(
-                verdict.outcome, verdict.winner, summary, verdict.gain, fresh, test, _early_peak(run, fresh)
-            )
+    if not (verdict := search.verdict()):
+        return _without_verdict(run)
+    defaults, winner = next(iter(verdict.arms.values())), verdict.arms[verdict.winner]
+    summary, last = _summary(verdict, run.spec.proof_epochs), search.proofs[verdict.looks - 1]
+    if search.history.candidates[-1].trial > min(last.scores):
+        summary += f" Trials after {max(last.scores)} are unconfirmed."
+    tested = {"defaults": defaults, "winner": winner}
+    return Conclusion(
+        verdict.outcome,
+        verdict.winner,
+        summary,
+        verdict.gain,
+        fresh_runs=list(winner.scores),
+        test={name: scores for name, arm in tested.items() if (scores := _test_scores(run, arm))},
+        warning=_early_peak(run, list(winner.scores)),
+        fitness=winner.fitness,
+        defaults_runs=list(defaults.scores),
+    )
+
+
+def weights_to_keep(run: Run) -> set[int]:
+    """The best trial's, the export's, and those that a proof may yet make the export's."""
+    proofs, verdict = run.search.proofs, run.search.verdict()
+    undecided = [trial for proof in proofs[len(proofs[-1].ended) if proofs else 0 :] for trial in proof.scores]
+    finalists = list(verdict.arms.values())[1:] if verdict else []
+    rivals = [next(iter(arm.scores)) for arm in finalists if not arm.out]
+    chosen = (best.trial if (best := run.best) else None, conclusion_of(run).exported_trial)
+    return {*undecided, *rivals, *(trial for trial in chosen if trial is not None)}
+
+
+def mean_curve(run: Run, trials: Sequence[int]) -> list[float]:
+    """The trials' mean fitness after each epoch."""
+    curves = [[point["fitness"] for point in run.ended[trial].curve] for trial in trials]
+    return list(map(mean, zip(*curves, strict=False)))
+
+
+def figure(score: float, gain: Gain | None = None, sign: str = "") -> str:
+    """A score as text, with enough decimals to show the gain's interval."""
+    if abs(score) >= _LONGEST_IN_FULL:
+        return f"{score:{sign}.4g}"
+    detail = gain and (abs(gain.gain) if gain.high is None else gain.high - gain.gain)
+    decimals = math.ceil(-math.log10(min(detail, 1))) if detail else 0
+    return f"{score:{sign}.{min(max(decimals, _DECIMALS), _MOST_DECIMALS)}f}"
+
+
+def interval(gain: Gain) -> str:
+    if gain.low is None or gain.high is None:
+        return "no interval"
+    return f"{CONFIDENCE:.0%} interval {figure(gain.low, gain, '+')} to {figure(gain.high, gain, '+')}"
+
+
+def _without_verdict(run: Run) -> Conclusion:
+    search = run.search
     if not search.finished:
         reason = "the search has not finished"
     elif search.proofs:
         reason = "too few of the fresh runs completed"
     elif search.next_proof:
-        reason = "no trial but the defaults completed"
+        reason = "no trial of other settings than the defaults completed"
     else:
         reason = "the budget or the time was too small for fresh runs"
-    best = run.best
-    trial, warning = (best.trial, _early_peak(run, [best.trial])) if best else (None, None)
-    return Conclusion("unconfirmed", trial, f"Unconfirmed: {reason}. {_LUCK}", warning=warning)
-
-
-def weights_to_keep(run: Run) -> set[int]:
-    """The best trial's, the export's, and those that an unfinished proof may yet make the export's."""
-    undecided = [trial for proof in run.search.proofs if not proof.done for trial in proof.scores]
-    chosen = (best.trial if (best := run.best) else None, conclusion_of(run).exported_trial)
-    return {*undecided, *(trial for trial in chosen if trial is not None)}
-
-
-def _early_peak(run: Run, trials: list[int]) -> str | None:
-    curves = [[point["fitness"] for point in run.ended[trial].curve] for trial in trials]
-    mean = list(map(fmean, zip(*curves, strict=False)))
-    peak = mean.index(max(mean)) + 1
-    if peak > _EARLY_SHARE * len(mean) or mean[-1] >= max(mean) - _TOLERATED_FALL * abs(max(mean)):
-        return None
-    return (
-        f"These settings peak early: fitness {max(mean):.4f} at epoch {peak}, and {mean[-1]:.4f} at {len(mean)}. "
-        "A longer training may do worse."
+    summary = f"Unconfirmed: {reason}. {_LUCK}"
+    if not (left := search.not_out(each.trial for each in run.ranking)):
+        return Conclusion("unconfirmed", None, summary)
+    return Conclusion(
+        "unconfirmed", left[0], summary, warning=_early_peak(run, left[:1]), fitness=run.ended[left[0]].fitness
     )
 
 
-def _summary(proof: Proof, verdict: Verdict, epochs: int) -> str:
-    gain, size = verdict.gain, proof.size
-    if gain is None:
-        return "Use the defaults: every finalist diverged on a fresh seed."
+def _early_peak(run: Run, trials: list[int]) -> str | None:
+    curve = mean_curve(run, trials)
+    peak = curve.index(top := max(curve)) + 1
+    if peak > _EARLY_SHARE * len(curve) or curve[-1] >= top - _TOLERATED_FALL * abs(top):
+        return None
+    return (
+        f"These settings peak early: fitness {figure(top)} at epoch {peak}, and {figure(curve[-1])} at "
+        f"{len(curve)}. A longer training may do worse."
+    )
+
+
+def _summary(verdict: Verdict, epochs: int) -> str:
+    defaults, *finalists = verdict.arms.values()
+    winner = verdict.arms[verdict.winner]
+    alone = f"fitness {figure(winner.fitness)} on {_seeds(len(winner.scores))} at {epochs} epochs"
+    if verdict.gain:
+        finding = _comparison(verdict, verdict.gain, epochs)
+    elif verdict.outcome == "defaults":
+        finding = f"Use the defaults: no finalist is left. They have {alone}."
+    else:
+        finding = f"Unconfirmed: too few of the defaults' fresh runs completed. Trial {winner.trial} has {alone}."
+    notes = [f"The defaults failed or diverged on {_seeds(defaults.failed)}."] if defaults.failed else []
+    notes += [
+        f"Trial {arm.trial} is out: it failed or diverged on {_seeds(arm.failed)}."
+        for arm in finalists
+        if arm.failed
+    ]
+    return " ".join([finding, *notes])
+
+
+def _comparison(verdict: Verdict, gain: Gain, epochs: int) -> str:
+    defaults, *finalists = verdict.arms.values()
     finding = {
         "better": f"Trial {gain.finalist} beats the defaults",
         "within noise": f"The gain of trial {gain.finalist} is within the noise",
         "defaults": f"Use the defaults: trial {gain.finalist}, the best finalist, did no better",
     }[verdict.outcome]
-    picking = f", and allows for picking among {size.finalists} finalists" if size.finalists > 1 else ""
+    ours, theirs = len(verdict.arms[gain.finalist].scores), len(defaults.scores)
+    runs = f"{_seeds(ours)} each" if ours == theirs else f"{_seeds(ours)} against {theirs}"
+    if gain.low is None:
+        scope = "The scores did not change with the seed. If the training is random, it must use the trial's seed"
+    else:
+        scope = "The interval covers seed noise on this validation split only"
+        scope += f", and allows for picking among {len(finalists)} finalists" if len(finalists) > 1 else ""
+    pooled = f" The runs of {verdict.looks} proofs count together." if verdict.looks > 1 else ""
     return (
-        f"{finding}. Gain {gain.gain:+.4f} ({CONFIDENCE:.0%} interval {gain.low:+.4f} to {gain.high:+.4f}): "
-        f"fitness {gain.fitness:.4f} against {gain.defaults_fitness:.4f}, on {size.seeds} fresh seeds each at "
-        f"{epochs} epochs. The interval covers seed noise on this validation split only{picking}."
+        f"{finding}. Gain {figure(gain.gain, gain, '+')} ({interval(gain)}): fitness {figure(gain.fitness, gain)} "
+        f"against {figure(gain.defaults_fitness, gain)}, on {runs} at {epochs} epochs. {scope}.{pooled}"
     )
 
 
-def _test_scores(run: Run, proof: Proof, trial: int) -> dict[str, float]:
-    tests = [test for fresh in proof.complete_runs(trial) if (test := run.ended[fresh].test)]
-    return {name: fmean(test[name] for test in tests) for name in (tests[0] if tests else ())}
+def _seeds(count: int) -> str:
+    return f"{count} fresh seed{'s' * (count != 1)}"
+
+
+def _test_scores(run: Run, arm: Arm) -> dict[str, float]:
+    tests = [test for fresh in arm.scores if (test := run.ended[fresh].test)]
+    return {name: mean(test[name] for test in tests) for name in (tests[0] if tests else ())}

@@ -24,12 +24,13 @@ class Export(NamedTuple):
 
 
 def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
-    """The recommended ones, unless a trial is named. After a proof they repeat the first of their fresh runs."""
+    """The recommended ones, unless a trial is named. After a proof they repeat one of their fresh runs."""
     conclusion, spec = conclusion_of(run), run.spec
     chosen = conclusion.exported_trial if number is None else number
     trial = None if chosen is None else run.ended.get(chosen)
     if trial is None or trial.status != "complete":
-        which = "No trial has completed yet" if number is None else f"Trial {number} has not completed"
+        none = "Every complete trial failed on a fresh seed" if run.ranking else "No trial has completed yet"
+        which = none if number is None else f"Trial {number} has not completed"
         raise AroError(f"{which}, so there is nothing to export. `aro status` shows where the run stands.")
     settings = {"trainer": spec.trainer, "model": spec.model, "imgsz": spec.imgsz}
     if spec.trainer == "aro":

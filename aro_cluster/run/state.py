@@ -120,9 +120,7 @@ class Run:
                 epochs, stopped = self.cost(record), record.status == "stopped"
                 if stopped:
                     search.observe(record.trial, epochs, record.curve[-1]["fitness"])
-                search.tell(
-                    record.trial, record.fitness, epochs, stopped=stopped, diverged=record.status == "diverged"
-                )
+                search.tell(record.trial, record.fitness, epochs, stopped=stopped)
                 best = -math.inf if self.record_fitness is None else self.record_fitness
                 if record.fitness is not None and record.fitness > best and not self.is_proof(record.trial):
                     self.spent_at_record, self.record_fitness = search.spent, record.fitness

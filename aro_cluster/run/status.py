@@ -12,6 +12,7 @@ from aro_cluster.run.pace import seconds_left
 from aro_cluster.run.records import TrialEnded, TrialStatus
 from aro_cluster.run.state import Run
 from aro_cluster.run.submissions import waiting_submissions
+from aro_cluster.run.unfinished import last_progress
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -37,7 +38,7 @@ class Status(msgspec.Struct, frozen=True):
     epochs: int
     budget: int
     spent: float
-    """In full trainings, with the running trials' epochs so far."""
+    """In full trainings, with the epochs so far of the running or unfinished trials."""
     time_limit: float | None
     seconds_used: float
     trials: dict[str, int]
@@ -52,6 +53,8 @@ class Status(msgspec.Struct, frozen=True):
     resume_command: str
     weights: str | None = None
     """Those of the training that the export repeats."""
+    unfinished: list[TrialProgress] = []
+    """The trials that were running when the driver left."""
 
 
 def score_of(trial: TrialEnded) -> Score:
@@ -100,7 +103,13 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
 
 def current_status(run: Run) -> Status:
     """With what only the store can tell."""
-    status = status_of(run, live_heartbeat(run.store, run.driver))
+    status = status_of(run, heartbeat := live_heartbeat(run.store, run.driver))
+    if not heartbeat:
+        left = last_progress(run)
+        spent = status.spent + sum(each.epochs for each in left.running) / run.spec.epochs
+        status = msgspec.structs.replace(
+            status, unfinished=left.running, spent=spent, seconds_used=run.seconds_used(left.time)
+        )
     if status.state != "running" and waiting_submissions(run.store):
         status = msgspec.structs.replace(status, state="submitted")
     trial = status.conclusion.exported_trial

@@ -97,6 +97,7 @@ class Posterior:
 
     def __init__(self, kernel: Kernel, points: Points, targets: Array) -> None:
         self._kernel, self._points, known = kernel, points, len(targets)
+        self._variance = targets.var()
         self._usual_reach = _squares(points.features[:known]).mean()
         self._reach = reach = _squares(points.features) - self._usual_reach
         covariance = self._between(kernel.over_settings(points.features, points.features)[0], points.stage, reach)
@@ -113,6 +114,16 @@ class Posterior:
         explained = _squares(self._between(covariance, doubt_at, reach) @ self._whitener.T)
         variance = self._kernel.signal + 2 + (_FALL[1] * reach) ** 2 - explained
         return self._mean(covariance, reach, stage) + deviations * np.sqrt(np.maximum(variance, 0))
+
+    def explained(self) -> float:
+        """The share of the targets' variance that is forecast with each trial left out in turn.
+
+        It is Rasmussen and Williams' eq. 5.12, for all of a trial's points at once.
+        """
+        known = len(self._weights)
+        of_known, trials = self._whitener[:known, :known], self._points.trial[:known]
+        errors = np.linalg.solve(of_known.T @ of_known * np.equal.outer(trials, trials), self._weights)
+        return float(1 - errors.var() / self._variance) if self._variance else 0.0
 
     def _relate(self, features: Array) -> tuple[Array, Array]:
         return self._kernel.over_settings(features, self._points.features)[0], _squares(

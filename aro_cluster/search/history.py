@@ -22,6 +22,13 @@ class Candidate:
     move: Move
     position: tuple[float, ...]
     values: dict[str, Any]
+    finalists: int | None = None
+    """How many the proof has that begins with this trial. Older journals leave it out."""
+
+    @property
+    def setting(self) -> str:
+        """Equal for trials whose values are, but for rounding."""
+        return repr([f"{each:.12g}" if isinstance(each, float) else repr(each) for each in self.values.values()])
 
 
 class Proposal(NamedTuple):

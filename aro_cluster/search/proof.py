@@ -1,14 +1,16 @@
 """Training the finalists and the defaults again on fresh seeds, and what those runs alone show."""
 
-import math
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import mean
 from typing import Literal
 
-from scipy.special import stdtrit
+from aro_cluster.search.gain import Gain, gain_over
 
 CONFIDENCE = 0.95
+
+Outcome = Literal["better", "within noise", "defaults", "unconfirmed"]
 
 
 @dataclass(frozen=True)
@@ -33,41 +35,49 @@ def proof_size(budget: float, room: float) -> ProofSize | None:
     return next((size for size in reversed(sizes) if size.runs <= room), None)
 
 
-@dataclass(frozen=True)
-class Gain:
-    finalist: int
-    fitness: float
-    defaults_fitness: float
-    gain: float
-    low: float
-    high: float
+def error_rate(look: int) -> float:
+    """The chance of a false claim that a run's first, second or later verdict may take.
+
+    The first has an ordinary interval's. The later ones share as much again, so all sum to 1 - CONFIDENCE.
+    """
+    return (1 - CONFIDENCE) / (look * (look + 1))
+
+
+@dataclass
+class Arm:
+    """A setting's fresh runs, in all proofs so far."""
+
+    trial: int
+    """The first of the search's trials under whose number it was tested."""
+    first_look: int
+    scores: dict[int, float] = field(default_factory=dict)
+    """Of the runs that completed. The latest proof's come first."""
+    failed: int = 0
+    refuted: bool = False
+    """It did no better than the defaults."""
+    gain: Gain | None = None
+    claimed_at: float | None = None
+    """The error rate at which its gain was first shown."""
+
+    @property
+    def out(self) -> bool:
+        return self.refuted or bool(self.failed)
+
+    @property
+    def fitness(self) -> float:
+        return mean(self.scores.values())
 
 
 @dataclass(frozen=True)
 class Verdict:
-    outcome: Literal["better", "within noise", "defaults"]
+    outcome: Outcome
     winner: int
     """The search's trial whose settings to use."""
     gain: Gain | None
-    """None if every finalist diverged."""
-
-
-def gain_over(defaults: Sequence[float], finalists: Mapping[int, Sequence[float]]) -> Gain | None:
-    """The best finalist's, or None if the runs are too few to measure the noise.
-
-    It is Student's interval with a pooled variance. Bonferroni's correction makes it hold for all finalists at
-    once, and so for whichever came first.
-    """
-    groups = [defaults, *finalists.values()]
-    freedom = sum(len(group) - 1 for group in groups)
-    if not (defaults and finalists and freedom):
-        return None
-    variance = sum((score - fmean(group)) ** 2 for group in groups for score in group) / freedom
-    best = max(finalists, key=lambda trial: fmean(finalists[trial]))
-    fitness, error = fmean(finalists[best]), math.sqrt(variance * (1 / len(finalists[best]) + 1 / len(defaults)))
-    margin = error * float(stdtrit(freedom, 1 - (1 - CONFIDENCE) / (2 * len(finalists))))
-    gain = fitness - fmean(defaults)
-    return Gain(best, fitness, fmean(defaults), gain, gain - margin, gain + margin)
+    """The winner's, or else that of the best finalist that has just been refuted."""
+    arms: dict[int, Arm]
+    """By trial. The defaults come first."""
+    looks: int
 
 
 @dataclass
@@ -76,7 +86,10 @@ class Proof:
     arms: dict[int, list[int]] = field(default_factory=dict)
     """The fresh runs of each trial under test. The defaults come first."""
     scores: dict[int, float | None] = field(default_factory=dict)
-    diverged: set[int] = field(default_factory=set)
+    settings: dict[int, str] = field(default_factory=dict)
+    """For each trial under test, a key that is equal where the values are."""
+    before: Sequence["Proof"] = field(default=(), repr=False)
+    """The run's earlier proofs."""
 
     @property
     def short_arm(self) -> int | None:
@@ -90,22 +103,63 @@ class Proof:
     def done(self) -> bool:
         return len(self.scores) == self.size.runs
 
-    def complete_runs(self, trial: int) -> list[int]:
-        return [run for run in self.arms[trial] if self.scores.get(run) is not None]
+    @property
+    def ended(self) -> list["Proof"]:
+        """This proof and those before it, up to the first that is not done."""
+        return list(itertools.takewhile(lambda proof: proof.done, [*self.before, self]))
+
+    def evidence(self) -> dict[str, Arm]:
+        """By setting, with the defaults first. Scores count when their proof is done, and a failure at once."""
+        arms: dict[str, Arm] = {}
+        for look, proof in enumerate([*self.before, self], 1):
+            for trial, runs in proof.arms.items():
+                arm = arms.setdefault(proof.settings[trial], Arm(trial, look))
+                arm.failed += sum(run in proof.scores and proof.scores[run] is None for run in runs)
+        for look, proof in enumerate(self.ended, 1):
+            for trial, runs in proof.arms.items():
+                arm = arms[proof.settings[trial]]
+                scores = {run: score for run in runs if (score := proof.scores[run]) is not None}
+                arm.scores, arm.refuted = scores | arm.scores, False
+            _judge([arm for arm in arms.values() if arm.first_look <= look], look)
+        return arms
 
     def verdict(self) -> Verdict | None:
-        """A finalist that diverged on any seed is out. None if too many runs failed to say anything."""
-        defaults, *finalists = self.arms
-        scores = {
-            trial: [score for run in runs if (score := self.scores[run]) is not None]
-            for trial, runs in self.arms.items()
-        }
-        stable = [trial for trial in finalists if self.diverged.isdisjoint(self.arms[trial])]
-        if scores[defaults] and not stable:
-            return Verdict("defaults", defaults, None)
-        gain = gain_over(scores[defaults], {trial: scores[trial] for trial in stable if scores[trial]})
-        if gain is None:
+        """From all fresh runs up to this proof's. None while they give nothing to recommend."""
+        arms, looks = self.evidence().values(), len(self.ended)
+        defaults, *finalists = arms
+        left = [arm for arm in finalists if arm.scores and not arm.out]
+        gains = [arm.gain for arm in finalists if arm.gain]
+        gain = max(gains, key=lambda each: (each.is_shown, each.fitness), default=None)
+        outcome: Outcome
+        if gain and gain.gain > 0:
+            outcome, winner = "better" if gain.is_shown else "within noise", gain.finalist
+        elif left:
+            outcome, winner = "unconfirmed", max(left, key=lambda arm: arm.fitness).trial
+        elif defaults.scores:
+            outcome, winner = "defaults", defaults.trial
+        else:
             return None
-        if gain.gain <= 0:
-            return Verdict("defaults", defaults, gain)
-        return Verdict("better" if gain.low > 0 else "within noise", gain.finalist, gain)
+        return Verdict(outcome, winner, gain, {arm.trial: arm for arm in arms if arm.first_look <= looks}, looks)
+
+
+def _judge(arms: Sequence[Arm], look: int) -> None:
+    """Gives each finalist that is not out its gain. All that were ever tested share the look's error rate.
+
+    A claim keeps the rate at which it was made: it has been paid for, so only contrary runs can undo it.
+    """
+    defaults, *finalists = arms
+    for arm in finalists:
+        arm.gain = None
+        if arm.out:
+            continue
+        rate = arm.claimed_at or error_rate(look) / len(finalists)
+        # A noisy finalist of another proof must not widen this one's interval.
+        peers = [
+            list(each.scores.values())
+            for each in finalists
+            if each is not arm and each.first_look == arm.first_look and not each.failed
+        ]
+        arm.gain = gain_over(list(defaults.scores.values()), arm.trial, list(arm.scores.values()), rate, peers)
+        if arm.gain:
+            arm.refuted = arm.gain.gain <= 0
+            arm.claimed_at = rate if arm.gain.is_shown else arm.claimed_at

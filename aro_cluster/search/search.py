@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -15,7 +15,7 @@ from aro_cluster.search import DEFAULT_POPULATION, StrategyName
 from aro_cluster.search.guided import guided_aro
 from aro_cluster.search.history import NO_RESULT, Candidate, History, Move, Observation
 from aro_cluster.search.paper import paper_aro
-from aro_cluster.search.proof import Proof, ProofSize
+from aro_cluster.search.proof import Proof, ProofSize, Verdict
 from aro_cluster.search.space import Array, Space
 from aro_cluster.search.stopping import could_win
 from aro_cluster.search.strategy import Situation, Strategy, random_search
@@ -72,7 +72,8 @@ class Search:
         self._tried: set[str] = set()
         self._observed: set[tuple[int, int]] = set()
         self._defaults: Candidate | None = None
-        self._contenders: list[int] = []
+        self._complete: list[int] = []
+        """Without the given points."""
         self._proof_of: dict[int, Proof] = {}
         self.running: dict[int, Candidate] = {}
         self.proofs: list[Proof] = []
@@ -104,6 +105,15 @@ class Search:
     @property
     def finished(self) -> bool:
         return not (self.running or self.room >= self.epochs or self._proof_to_start())
+
+    def verdict(self) -> Verdict | None:
+        return self.proofs[-1].verdict() if self.proofs else None
+
+    def not_out(self, trials: Iterable[int]) -> list[int]:
+        """Those of the search's trials whose setting no proof has refuted, or seen fail as a finalist."""
+        finalists = list(self.proofs[-1].evidence().items())[1:] if self.proofs else []
+        out = {setting for setting, arm in finalists if arm.out}
+        return [trial for trial in trials if not out or self._candidate(trial).setting not in out]
 
     def plan(self, limit: int, proof: ProofSize | None) -> None:
         """Search up to `limit` epochs in all, and then confirm. A proof that has begun is finished first."""
@@ -155,28 +165,18 @@ class Search:
 
     def goes_on(self, trial: int, epoch: int) -> bool:
         """After its observed checkpoint. Given points never stop, nor does the last hope of a finalist."""
-        last_hope = not self._contenders and self.room < epoch
+        last_hope = self.room < epoch and not self._contenders()
         if last_hope or self.running[trial].move in ("given", "earlier"):
             return True
         with _one_thread():
             return could_win(self.history, self._surrogate, self.history.rows[trial])
 
-    def tell(
-        self,
-        trial: int,
-        fitness: float | None,
-        cost: int | None = None,
-        *,
-        stopped: bool = False,
-        diverged: bool = False,
-    ) -> None:
+    def tell(self, trial: int, fitness: float | None, cost: int | None = None, *, stopped: bool = False) -> None:
         """`fitness` is None for a trial without a result. `cost` is the epochs that it spent, if not all."""
         candidate = self.running.pop(trial)
         fitness = fitness if fitness is not None and math.isfinite(fitness) else None
         if proof := self._proof_of.get(trial):
             proof.scores[trial] = fitness
-            if diverged:
-                proof.diverged.add(trial)
             return
         self.history.running.remove(self.history.rows[trial])
         # At least 1, or trials that all fail at once would never use up the budget.
@@ -184,7 +184,7 @@ class Search:
         if not stopped:
             self._note(trial, len(self.checkpoints), NO_RESULT if fitness is None else fitness)
         if fitness is not None and candidate.move != "given":
-            self._contenders.append(trial)
+            self._complete.append(trial)
 
     def ranked(self, trials: Sequence[int]) -> list[int]:
         """Complete trials, the best first. The model discounts a lucky score that its neighbours do not share."""
@@ -196,6 +196,20 @@ class Search:
         """The model's forecast, on its own scale. There must be an observation."""
         with _one_thread():
             return self._surrogate.belief().expected(positions)
+
+    def explained(self) -> float:
+        """The share of the scores' variance that the model forecasts for trials that it is not shown."""
+        with _one_thread():
+            return self._surrogate.belief().posterior.explained()
+
+    def _candidate(self, trial: int) -> Candidate:
+        return self.history.candidates[self.history.rows[trial]]
+
+    def _contenders(self, taken: Iterable[str] = ()) -> list[int]:
+        """A complete trial of each setting that may be a finalist, other than those taken."""
+        firsts = {self._candidate(trial).setting: trial for trial in reversed(self._complete)}
+        barred = {*taken, self._defaults and self._defaults.setting}
+        return self.not_out(sorted(trial for setting, trial in firsts.items() if setting not in barred))
 
     def _generator(self) -> np.random.Generator:
         return np.random.default_rng([self._seed, self.started])
@@ -216,12 +230,14 @@ class Search:
     def _proof_to_start(self) -> Proof | None:
         if self.proofs and self.proofs[-1].to_start:
             return self.proofs[-1]
-        if not (self.next_proof and self._defaults and self._contenders) or self.room >= self.epochs:
+        if not (self.next_proof and self._defaults) or self.room >= self.epochs:
             return None
         if any(self.awaits(trial, epoch) for trial in self.running for epoch in self.checkpoints):
             return None  # A stop may yet pay for another trial.
-        finalists = min(self.next_proof.finalists, len(self._contenders))
-        return Proof(dataclasses.replace(self.next_proof, finalists=finalists))
+        if not all(proof.done for proof in self.proofs):
+            return None  # It may yet put a finalist out.
+        finalists = min(self.next_proof.finalists, len(self._contenders()))
+        return Proof(ProofSize(finalists, self.next_proof.seeds)) if finalists else None
 
     def _ask_proof(self, proof: Proof) -> Candidate | None:
         """The defaults' runs fill the slots while the search's last trials end. The finalists wait for those."""
@@ -230,19 +246,25 @@ class Search:
         if parent is None:
             if self.history.running:
                 return None
-            parent = self.ranked([trial for trial in self._contenders if trial not in proof.arms])[0]
-        tested = self.history.candidates[self.history.rows[parent]]
-        return dataclasses.replace(tested, trial=self.started, parent=parent, move="proof")
+            # A proof that an older release began may have more places than there are contenders.
+            others = [trial for trial in self._complete if trial not in proof.arms]
+            parent = self.ranked(self._contenders(proof.settings.values()) or others)[0]
+        finalists = None if proof.arms else proof.size.finalists
+        return dataclasses.replace(
+            self._candidate(parent), trial=self.started, parent=parent, move="proof", finalists=finalists
+        )
 
     def _start_proof_run(self, candidate: Candidate) -> None:
-        proof = self._proof_to_start()
-        assert proof
+        """It follows the candidate and decides nothing, so a replay has the proofs that were run."""
         assert candidate.parent is not None
-        if not proof.arms:
-            self.proofs.append(proof)
+        if not (self.proofs and self.proofs[-1].to_start):
+            assert self.next_proof
+            finalists = candidate.finalists or min(self.next_proof.finalists, len(self._complete))
+            self.proofs.append(Proof(ProofSize(finalists, self.next_proof.seeds), before=tuple(self.proofs)))
             self.next_proof, self.closed = None, True
+        proof = self._proof_of[candidate.trial] = self.proofs[-1]
         proof.arms.setdefault(candidate.parent, []).append(candidate.trial)
-        self._proof_of[candidate.trial] = proof
+        proof.settings[candidate.parent] = candidate.setting
 
 
 def _one_thread() -> AbstractContextManager[object]:

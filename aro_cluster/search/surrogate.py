@@ -15,6 +15,10 @@ _MOST_PENDING = 128
 _REFIT_GROWTH = 1.25
 _COMPRESSION = 2.0
 """Scores more than this many spreads below the best count less and less."""
+_CLIFF, _STEP = 20.0, 2.0
+"""Where a score lies this many times as far below the best as the one above it, the factor counts as the step."""
+_FARTHEST = 100.0
+"""Spreads below the best, beyond which all scores are equally bad."""
 
 
 @dataclass(frozen=True)
@@ -104,13 +108,21 @@ def _targets(scores: Array) -> Array:
     broken = (scores == NO_RESULT).any(1)
     targets = np.where(broken[:, None], np.nan, scores)
     for column in targets.T:
-        if len(seen := column[~np.isnan(column)]):
-            column[:] = -np.log1p((seen.max() - column) / (_COMPRESSION * _spread(seen)))
+        if (reached := ~np.isnan(column)).any():
+            column[reached] = -np.log1p(_shortfalls(column[reached]) / _COMPRESSION)
     targets[broken, 0] = np.nanmin(targets, initial=-0.5)
     seen = targets[~np.isnan(targets)]
     return (targets - seen.mean()) / (seen.std() or 1)
 
 
-def _spread(scores: Array) -> float:
-    """The gap from the best to the median, which a few huge losses cannot widen, or else to the worst."""
-    return float(scores.max() - np.median(scores) or np.ptp(scores) or 1)
+def _shortfalls(scores: Array) -> Array:
+    """How far each lies below the best, in spreads: the median's distance, or else the worst's.
+
+    Cliffs become steps, or huge losses would leave no difference among the other scores.
+    """
+    levels, level_of = np.unique(scores.max() / 2 - scores / 2, return_inverse=True)  # Halves cannot overflow.
+    with np.errstate(over="ignore"):
+        factors = levels[2:] / levels[1:-1]
+        levels = np.r_[0, 1, np.cumprod(np.where(factors > _CLIFF, _STEP, factors)).clip(max=1e300)]
+    gaps = levels[level_of]
+    return np.minimum(gaps / (np.median(gaps) or gaps.max() or 1), _FARTHEST)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 from statistics import fmean
 
@@ -118,15 +119,71 @@ def test_without_early_stopping_every_trial_is_complete(start, toy, spec):
     assert [row["status"] for row in rows(play(start(**spec), toy))] == ["complete"] * 20
 
 
-def test_an_extended_run_confirms_again_on_new_seeds(start, toy):
+def test_an_extended_run_adds_new_seeds_to_the_earlier_ones(start, toy):
     first = conclusion_of(run := play(start(), toy))
     meanwhile = conclusion_of(run := play(Run.open(run.store.location), toy, 30, budget=40))
     assert (meanwhile.gain, "are unconfirmed" in meanwhile.summary) == (first.gain, True)
     second = conclusion_of(run := play(Run.open(run.store.location), toy))
-    assert len(second.fresh_runs) == 4
-    assert min(second.fresh_runs) > max(first.fresh_runs) + 12
-    assert second.gain.defaults_fitness != first.gain.defaults_fitness
+    fresh = [row for row in rows(run) if row["move"] == "proof"]
+    defaults, winner = ([row["fitness"] for row in fresh if row["parent"] == each] for each in (0, second.trial))
+    assert (second.outcome, len(defaults), len(second.fresh_runs)) == ("better", 8, len(winner))
+    assert second.gain.gain == pytest.approx(fmean(winner) - fmean(defaults))
+    assert "2 proofs count together" in second.summary
+    assert "Weights" in said("status", run.store.location)
     assert 39 * 12 < sum(row["epochs"] for row in rows(run)) <= 40 * 12
+
+
+def test_the_statement_counts_the_runs_that_finished(start, toy):
+    toy.faults = {trial_seed(0, 13): "raise"}
+    summary = conclusion_of(play(start(early_stop=False), toy)).summary
+    assert "on 4 fresh seeds against 3" in summary
+    assert "The defaults failed or diverged on 1 fresh seed." in summary
+
+
+def test_a_crashing_finalist_is_out_also_for_a_later_search(start, toy):
+    toy.faults = {trial_seed(0, trial): "raise" for trial in (16, 17, 19)}
+    run = play(start(early_stop=False), toy)
+    finalist, conclusion = run.started[19].candidate.parent, conclusion_of(run)
+    assert conclusion.outcome == "defaults"
+    assert f"Trial {finalist} is out: it failed or diverged on 3 fresh seeds." in conclusion.summary
+    later = play(start("later", budget=4, **{"from": run.store.location}), toy)
+    assert [row["move"] for row in rows(later)] == ["given", "earlier", "earlier", "earlier"]
+    assert run.values(finalist) not in map(later.values, later.started)
+
+
+@pytest.mark.parametrize(("noise", "said_so"), [(0, "(no interval)"), (1e-6, "(95% interval")])
+def test_an_interval_never_has_no_width(start, toy, noise, said_so):
+    toy.noise = noise
+    summary = conclusion_of(play(start(), toy)).summary
+    assert said_so in summary
+    assert not re.search(r"interval (\S+) to \1\)", summary)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "moved"),
+    [
+        (["low", "high"], {"low": 0.0, "high": 1.0, "default": 0.25}, 0.25),
+        ([True, False], {"low": 2, "high": 5, "default": 3}, 3),
+        ([8, 9], {"low": 0.0, "high": 1.0}, 1.0),
+        ({"low": 5.0, "high": 6.0}, ["a", "b"], "a"),
+        ({"low": 5.0, "high": 6.0}, [1, 7, 20], 7),
+        ([2.0, 2.25], [1, 2], 2),
+    ],
+)
+def test_earlier_settings_move_into_a_space_of_another_kind(
+    start, tmp_path, monkeypatch, toy, before, after, moved
+):
+    (tmp_path / "moved_space.py").write_text("def train(values, trial): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def search(name, axis, **spec):
+        axis = {"choices": axis} if isinstance(axis, list) else axis
+        space = {"mosaic": {"low": 0.0, "high": 1.0}, "axis": axis}
+        return play(start(name, trainer="moved_space:train", space=space, **spec), toy)
+
+    later = search("later", after, budget=2, **{"from": search("earlier", before, budget=8).store.location})
+    assert (later.started[1].candidate.move, repr(later.values(1)["axis"])) == ("earlier", repr(moved))
 
 
 def test_a_search_starts_from_an_earlier_ones_best_within_its_own_space(start, toy):

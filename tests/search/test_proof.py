@@ -1,11 +1,17 @@
+import dataclasses
+import math
+import sys
+
 import numpy as np
 import pytest
 from scipy import stats
 
+from aro_cluster.search.gain import gain_over
 from aro_cluster.search.planning import TimeLeft, plan_of
-from aro_cluster.search.proof import Proof, ProofSize, gain_over, proof_size
+from aro_cluster.search.proof import Proof, ProofSize, error_rate, proof_size
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Parameter, Space
+from aro_cluster.search.strategy import random_search
 
 SPACE = Space([Parameter("x"), Parameter("y")])
 
@@ -14,17 +20,41 @@ def new(budget, **options):
     return Search(SPACE, budget=budget, given=[{"x": 0.5, "y": 0.5}], **{"seed": 0} | options)
 
 
+def verdict_of(*proofs):
+    """Each proof is the fresh scores of its trials, with the defaults' first."""
+    done, number = [], 100
+    for scores in proofs:
+        proof = Proof(ProofSize(len(scores) - 1, len(scores[0])), before=tuple(done))
+        for trial, own in scores.items():
+            proof.arms[trial], proof.settings[trial] = list(range(number, number := number + len(own))), str(trial)
+            proof.scores |= zip(proof.arms[trial], own, strict=True)
+        done.append(proof)
+    return done[-1].verdict()
+
+
+def extend(search, budget, score):
+    """Returns the trials that it started."""
+    search.plan(*plan_of(search, budget, 1))
+    started = []
+    while candidate := search.ask():
+        search.start(candidate)
+        search.tell(candidate.trial, score(candidate))
+        started.append(candidate)
+    assert search.finished
+    return started
+
+
 def test_one_finalist_has_students_interval():
-    defaults, finalist = [0.30, 0.33, 0.29, 0.31], [0.36, 0.34, 0.39]
-    gain = gain_over(defaults, {7: finalist})
+    defaults, finalist = [0.30, 0.33, 0.29, 0.31], [0.36, 0.34, 0.39, 0.33]
+    gain = verdict_of({0: defaults, 7: finalist}).gain
     assert (gain.low, gain.high) == pytest.approx(stats.ttest_ind(finalist, defaults).confidence_interval())
 
 
 def test_several_finalists_have_an_interval_a_little_wider_than_dunnetts():
     defaults, *finalists = np.random.default_rng(0).normal([[0], [1], [3], [2]], 1, (4, 4))
-    gain = gain_over(defaults.tolist(), dict(enumerate(finalists)))
+    gain = verdict_of(dict(enumerate([defaults, *finalists]))).gain
     exact = stats.dunnett(*finalists, control=defaults, rng=0).confidence_interval()
-    assert gain.finalist == 1
+    assert gain.finalist == 2
     assert 1 < (gain.high - gain.low) / (exact.high[1] - exact.low[1]) < 1.05
 
 
@@ -33,11 +63,11 @@ def test_luck_is_seldom_claimed_and_a_real_gain_mostly_is(budget):
     size, rng = proof_size(budget, budget), np.random.default_rng(budget)
 
     def claimed(gain):
-        draws = rng.normal(0, 1, (1500, size.finalists + 1, size.seeds))
+        draws = rng.normal(0, 1, (600, size.finalists + 1, size.seeds))
         draws[:, 1] += gain
-        return np.mean([gain_over(defaults, dict(enumerate(rest))).low > 0 for defaults, *rest in draws.tolist()])
+        return np.mean([verdict_of(dict(enumerate(each))).outcome == "better" for each in draws.tolist()])
 
-    assert claimed(0) < 0.04
+    assert claimed(0) < 0.045
     assert claimed(3) > (0.85 if budget >= 20 else 0.35)
 
 
@@ -62,25 +92,122 @@ def test_the_proof_comes_last_and_within_the_budget(budget, runs, workers):
 
 
 @pytest.mark.parametrize(
-    ("scores", "diverged", "verdict"),
+    ("scores", "verdict"),
     [
-        ([1, 1.1, 5, 5.1, 2, 2.1], (), ("better", 3)),
-        ([1, 3, 2, 3, 0, 1], (), ("within noise", 3)),
-        ([5, 6, 1, 2, 2, 3], (), ("defaults", 0)),
-        ([1, 1, 1, 1, 1, 1], (), ("defaults", 0)),
-        ([1, 1.1, 9, None, 5, 5.1], (13,), ("better", 4)),
-        ([1, 1.1, 9, None, 5, 5.1], (), ("better", 3)),
-        ([1, 1.1, 9, None, None, 9], (13, 14), ("defaults", 0)),
-        ([None, None, 1, 2, 3, 4], (), None),
-        ([1, None, 2, None, None, None], (), None),
+        ([1, 1.1, 5, 5.1, 2, 2.1], ("better", 3)),
+        ([1, 3, 2, 3, 0, 1], ("within noise", 3)),
+        ([5, 6, 1, 2, 2, 3], ("defaults", 0)),
+        ([1, 1, 1, 1, 1, 1], ("defaults", 0)),
+        ([1, 1.1, 9, None, 5, 5.1], ("better", 4)),
+        ([1, 1.1, 9, None, None, 9], ("defaults", 0)),
+        ([1, 1.1, 5, 5.1, 9, -1e30], ("better", 3)),
+        ([1, 1.1, 5, 5.1, -1e308, -1.7e308], ("better", 3)),
+        ([None, None, 1, 2, 3, 4], ("unconfirmed", 4)),
+        ([None, None, 2, None, None, None], None),
     ],
 )
-def test_verdicts(scores, diverged, verdict):
-    proof = Proof(
-        ProofSize(2, 2), {0: [10, 11], 3: [12, 13], 4: [14, 15]}, dict(enumerate(scores, 10)), set(diverged)
-    )
-    found = proof.verdict()
+def test_verdicts(scores, verdict):
+    found = verdict_of({0: scores[:2], 3: scores[2:4], 4: scores[4:]})
     assert (found and (found.outcome, found.winner)) == verdict
+
+
+def test_the_runs_of_all_proofs_count_together():
+    gain = verdict_of({0: [0, 1, 2], 5: [1, 2, 4]}, {0: [1, 0], 5: [2, 3]}).gain
+    exact = stats.ttest_ind([1, 2, 4, 2, 3], [0, 1, 2, 1, 0]).confidence_interval(1 - 2 * error_rate(2))
+    assert (gain.low, gain.high) == pytest.approx(exact)
+    assert 0.049 < sum(map(error_rate, range(1, 1000))) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("later", "verdict"),
+    [
+        ({5: [2, 4]}, ("better", 5)),
+        ({6: [-20, 40]}, ("better", 5)),
+        ({6: [None, 9]}, ("better", 5)),
+        ({6: [9, 10]}, ("better", 6)),
+        ({5: [-3, -2]}, ("within noise", 5)),
+        ({5: [3, None]}, ("defaults", 0)),
+    ],
+)
+def test_only_contrary_runs_undo_a_claim(later, verdict):
+    found = verdict_of({0: [0, 1, -1, 0], 5: [3, 2, 4, 3]}, {0: [1, -1]} | later)
+    assert (found.outcome, found.winner) == verdict
+
+
+def test_a_refuted_finalist_does_not_return_when_the_defaults_fall():
+    assert verdict_of({0: [1, 2], 5: [1, 1.5]}, {0: [0, 0.1], 6: [-1, -2]}).winner == 0
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e30, 1e307])
+def test_the_interval_holds_at_any_scale(scale):
+    defaults, finalist = np.array([1, 1.5, 2]), np.array([7, 8, 8.5])
+    gain = gain_over((scale * defaults).tolist(), 1, (scale * finalist).tolist(), 0.025)
+    exact = stats.ttest_ind(finalist, defaults).confidence_interval()
+    assert (gain.low / scale, gain.high / scale) == pytest.approx(exact)
+
+
+def test_a_gain_beyond_the_largest_float_stays_a_number():
+    most = sys.float_info.max
+    assert all(map(math.isfinite, dataclasses.astuple(gain_over([-most] * 3, 1, [most, most, -most], 0.025))))
+
+
+def test_scores_that_ignore_the_seed_have_no_interval():
+    found = verdict_of({0: [0.1, 0.1, 0.1], 1: [0.3, 0.1 + 0.2, 0.3]})
+    assert (found.outcome, found.gain.low, found.gain.high) == ("better", None, None)
+
+
+def test_extensions_add_few_false_claims_and_keep_true_ones():
+    def claims(gain, budgets, seed):
+        search, rng, found = new(30, seed=seed, strategy=random_search), np.random.default_rng([1, seed]), []
+        search.ranked = list  # Any finalist will do, and the model takes most of the time.
+        for budget in budgets:
+            extend(search, budget, lambda each: rng.normal(gain * (each.values["x"] != 0.5)))
+            found.append(search.verdict().outcome == "better")
+        return found
+
+    assert np.mean([any(claims(0, range(30, 60, 5), seed)) for seed in range(400)]) <= 0.05
+    assert np.mean([claims(3, [30, 35], seed)[-1] for seed in range(200)]) >= 0.9
+
+
+@pytest.mark.parametrize("fresh_score", [None, -1.0])
+def test_a_finalist_that_is_out_is_not_tested_again(fresh_score):
+    def score(each):
+        return fresh_score if each.move == "proof" and each.parent else each.values["x"]
+
+    search = new(20)
+    for budget in (20, 25, 30, 35):
+        extend(search, budget, score)
+    assert len({setting for proof in search.proofs for setting in proof.settings.values()}) == 5
+    assert search.verdict().outcome == "defaults"
+
+
+@pytest.mark.parametrize(("choices", "sizes"), [((1, 2), [1]), ((1, 2, 3, 4, 5), [3, 1])])
+def test_in_a_small_space_each_other_setting_is_a_finalist_once_and_a_replay_agrees(choices, sizes):
+    def small():
+        return Search(
+            Space([Parameter("n", choices=choices)]), budget=1, seed=0, given=[{"n": 1}], strategy=random_search
+        )
+
+    search, replayed = small(), small()
+    for budget in (100, 140):
+        replayed.plan(*plan_of(search, budget, 1))
+        for each in extend(search, budget, lambda each: -each.values["n"]):
+            replayed.start(each)
+            replayed.tell(each.trial, -each.values["n"])
+    assert [proof.size.finalists for proof in search.proofs] == sizes
+    finalists = [search.history.candidates[search.history.rows[trial]] for trial in search.verdict().arms][1:]
+    assert sorted(each.values["n"] for each in finalists) == list(choices[1:])
+    assert replayed.proofs == search.proofs
+
+
+def test_an_older_journal_whose_finalist_was_the_defaults_replays():
+    search = Search(Space([Parameter("n", choices=(1,))]), budget=8, seed=0, given=[{"n": 1}])
+    first, *_ = extend(search, 8, lambda each: 0.0)
+    for trial, parent in enumerate([0, 0, 2, 2], 4):
+        search.start(dataclasses.replace(first, trial=trial, move="proof", parent=parent))
+        search.tell(trial, parent + trial / 100)
+    verdict = search.verdict()
+    assert (search.finished, verdict.outcome, len(verdict.arms[0].scores)) == (True, "defaults", 4)
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,23 @@ def test_guided_rabbits_learn_where_trials_diverge():
     assert np.mean(later) < 0.4
 
 
+@pytest.mark.parametrize("loss", [1e4, 1e30, 1.7e308, float("inf")])
+@pytest.mark.parametrize("edge", [0.3, 0.8])
+def test_huge_losses_in_part_of_the_space_do_not_blind_the_model(loss, edge):
+    def usual(values):
+        return score(values | {"share": 0.7})
+
+    def cliff(values, epoch):
+        return -loss * values["share"] if values["share"] > edge else usual(values)
+
+    for seed in range(2):
+        search = new(seed=seed, budget=20, **STOPPING)
+        complete = results(search, score=cliff)
+        trials = [each.trial for each in search.history.candidates if each.values in complete]
+        assert cliff(search.history.candidates[search.ranked(trials)[0]].values, 20) > usual(DEFAULTS) / 5
+        assert search.started > 22
+
+
 def test_a_space_smaller_than_the_budget_is_tried_whole():
     search = Search(
         Space([Parameter("kind", choices=(1, 2, 3)), Parameter("n", 1, 2, integer=True)]), budget=14, seed=0
