@@ -1,5 +1,6 @@
 """What every dataset looks like, whatever it was read from."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,6 +51,28 @@ class Note(msgspec.Struct, frozen=True):
     examples: list[str]
 
 
+class Splitting(msgspec.Struct, frozen=True):
+    """How a dataset is divided, beyond its own splits."""
+
+    group: str | None = None
+    """A regular expression. Images whose names give the same match stay on one side."""
+    resplit: bool = False
+    """Carve new splits from all the images."""
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.group or "")
+        except re.error as error:
+            raise AroError(f"--group is not a regular expression: {error}.") from error
+
+
+class TrainedOn(msgspec.Struct, frozen=True):
+    """Enough to know a dataset again, and to divide it as before."""
+
+    fingerprint: str
+    splitting: Splitting
+
+
 class Summary(msgspec.Struct, frozen=True):
     format: str
     classes: list[str]
@@ -64,6 +87,7 @@ class Summary(msgspec.Struct, frozen=True):
     """The sample values that become black and white, in images that are not 8-bit."""
     leaks: list[str] = []
     """A sentence for each split that has images related to those of an earlier one."""
+    splitting: Splitting = Splitting()
 
     @property
     def image_count(self) -> int:
@@ -82,6 +106,14 @@ class Dataset(ABC):
         if split not in self.summary.splits:
             raise AroError(f"{self.location} has no {split} split. It has: {', '.join(self.summary.splits)}.")
         return self._samples(split)
+
+    def as_stored(self, fingerprint: str) -> "Dataset":
+        """With the splits of the run or training that stored `fingerprint`, if it was made from these images."""
+        return self
+
+    def for_scoring(self, split: str | None, trained_on: TrainedOn | None) -> "Dataset":
+        """As `aro eval` reads it: no split is required, and one without splits is the single split `all`."""
+        return self
 
     def refuse_errors(self, shown: int = 20) -> None:
         errors = self.summary.errors

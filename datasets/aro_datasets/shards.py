@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aro_datasets.cache import fetch, publish
-from aro_datasets.dataset import Annotation, Dataset, Sample, Summary
+from aro_datasets.dataset import Annotation, Dataset, Sample, Splitting, Summary
 from aro_datasets.errors import AroError, refuse_newer
 from aro_datasets.images import in_parallel
 from aro_datasets.machine import cores
 from aro_datasets.parquet import parquet_bytes
-from aro_datasets.source import Progress, SourceDataset
+from aro_datasets.source import Progress, Source
 from aro_datasets.store import Store, is_remote, open_store
 
 FORMAT_VERSION = 1
@@ -69,16 +69,23 @@ class ShardedDataset(Dataset):
                 yield Sample(row["name"], row["image"], annotation)
 
 
-def open_dataset(source: str, progress: Progress = lambda count, total: None) -> Dataset:
+def open_dataset(
+    source: str, progress: Progress = lambda count, total: None, splitting: Splitting | None = None
+) -> Dataset:
     """Shards, or a dataset in any format that has a reader."""
-    store = open_store(source)
+    store, splitting = open_store(source), splitting or Splitting()
     if manifest := _read_manifest(store):
+        if splitting not in (Splitting(), manifest.summary.splitting):
+            raise AroError(
+                f"{store.location} holds shards, which keep their splits. "
+                "Give --group and --resplit to `aro data shard`, with the dataset that they were made from."
+            )
         return ShardedDataset(store, manifest)
     if is_remote(source):
         raise AroError(
             f"{store.location} holds no {MANIFEST_KEY} of ours. Write shards there with `aro data shard`."
         )
-    return SourceDataset(Path(source), progress)
+    return Source(Path(source), progress).dataset(splitting)
 
 
 def write_shards(

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -9,49 +10,86 @@ import numpy as np
 
 from aro_datasets.checked_images import CheckedImage, check_images, sample_range
 from aro_datasets.checks import Findings
-from aro_datasets.dataset import SPLIT_NAMES, Dataset, Sample, SplitCounts, Summary
+from aro_datasets.dataset import Dataset, Sample, SplitCounts, Splitting, Summary, TrainedOn
 from aro_datasets.errors import AroError
 from aro_datasets.images import in_parallel
 from aro_datasets.machine import cores
 from aro_datasets.readers import list_dataset
+from aro_datasets.splits import Places, Splitter
 from aro_datasets.text import as_unicode
 
-CARVED_SHARE = 0.2
 _READ_TOGETHER = 8
 
 Progress = Callable[[int, int], None]
 """Takes the images just done, and the total."""
 
 
-class SourceDataset(Dataset):
-    def __init__(self, source: Path, progress: Progress) -> None:
-        source = source.expanduser().absolute()
-        self.location = str(source)
-        findings = Findings()
-        listing = list_dataset(source, findings)
+class Source:
+    """The checked images of a folder or file, from which datasets with different splits can be made."""
+
+    def __init__(self, path: Path, progress: Progress) -> None:
+        path = path.expanduser().absolute()
+        self.location, self.findings = str(path), Findings()
+        listing = list_dataset(path, self.findings)
+        self.format, self.classes, self.category_ids = listing.format, listing.classes, listing.category_ids
         total = sum(map(len, listing.splits.values()))
         splits = {
-            split: list(check_images(entries, findings, lambda: progress(1, total)))
+            split: list(check_images(entries, self.findings, lambda: progress(1, total)))
             for split, entries in listing.splits.items()
         }
-        if "val" not in splits and splits.get("train"):
-            splits["train"], splits["val"] = _carve(splits["train"], findings)
-        self._splits = {split: splits[split] for split in SPLIT_NAMES if split in splits}
-        counts = {split: _count(images, len(listing.classes)) for split, images in self._splits.items()}
-        _note_leaks(self._splits, findings)
-        _check_splits(counts, listing.classes, findings)
-        fingerprint = _fingerprint(listing.classes, self._splits)
-        samples = sample_range((image for images in self._splits.values() for image in images), findings)
+        self.splitter = Splitter(splits, path if path.is_dir() else path.parent)
+        self.sample_range = sample_range(self.splitter.images, self.findings)
+
+    def dataset(self, splitting: Splitting, *, to_train: bool = True) -> "SourceDataset":
+        findings = Findings()
+        return SourceDataset(self, self.splitter.split(splitting, findings), splitting, findings, to_train)
+
+    def dataset_of(self, places: Places, *, to_train: bool) -> "SourceDataset":
+        return SourceDataset(self, places, Splitting(), Findings(), to_train)
+
+
+class SourceDataset(Dataset):
+    def __init__(
+        self, source: Source, places: Places, splitting: Splitting, findings: Findings, to_train: bool
+    ) -> None:
+        self._source, self.location, classes = source, source.location, source.classes
+        self._splits = {name: [source.splitter.images[index] for index in each] for name, each in places.items()}
+        counts = {split: _count(images, len(classes)) for split, images in self._splits.items()}
+        leaks = source.splitter.leaks(places, splitting, findings)
+        if to_train and not source.findings.errors:  # Errors are the likely cause of an empty split.
+            _check_splits(counts, classes, findings)
         self.summary = Summary(
-            listing.format,
-            listing.classes,
+            source.format,
+            classes,
             counts,
-            fingerprint,
-            findings.notes(),
-            findings.errors,
-            listing.category_ids,
-            samples,
+            _fingerprint(classes, self._splits),
+            source.findings.notes() + findings.notes(),
+            source.findings.errors + findings.errors,
+            source.category_ids,
+            source.sample_range,
+            leaks,
+            splitting,
         )
+
+    def as_stored(self, fingerprint: str) -> Dataset:
+        splitter = self._source.splitter
+        if fingerprint == self.summary.fingerprint or not splitter.lacks_validation:
+            return self
+        earlier = self._source.dataset_of(splitter.split_by_hash(), to_train=True)
+        return earlier if earlier.summary.fingerprint == fingerprint else self
+
+    def for_scoring(self, split: str | None, trained_on: TrainedOn | None) -> Dataset:
+        source, splitter = self._source, self._source.splitter
+        if trained_on and split != "all":
+            with suppress(AroError):  # Its --group need not fit another dataset.
+                same = source.dataset(trained_on.splitting, to_train=False).as_stored(trained_on.fingerprint)
+                if same.summary.fingerprint == trained_on.fingerprint:
+                    return same
+        if list(splitter.own) == ["train"] and split in (None, "all"):
+            return source.dataset_of({"all": splitter.own["train"]}, to_train=False)
+        if splitter.lacks_validation and not trained_on:  # Weights without the record are from before 0.4.0.
+            return source.dataset_of(splitter.split_by_hash(), to_train=False)
+        return source.dataset(Splitting(), to_train=False)
 
     def _samples(self, split: str) -> Iterator[Sample]:
         images = self._splits[split]
@@ -67,41 +105,16 @@ def _sample(image: CheckedImage) -> Sample:
     return Sample(as_unicode(image.path.name), data, image.annotation)
 
 
-def _carve(images: list[CheckedImage], findings: Findings) -> tuple[list[CheckedImage], list[CheckedImage]]:
-    """Hold out the lowest hashes: the same choice on every machine, and copies of an image stay together."""
-    digests = sorted({image.digest for image in images})
-    held_out = set(digests[: max(1, round(len(digests) * CARVED_SHARE))])
-    val = [image for image in images if image.digest in held_out]
-    for image in val:
-        findings.note("training images held out, since there is no validation split", image.path)
-    return [image for image in images if image.digest not in held_out], val
-
-
 def _count(images: list[CheckedImage], class_count: int) -> SplitCounts:
     labels = [image.annotation.labels[~image.annotation.crowd] for image in images]
     per_class = np.bincount(np.concatenate([np.empty(0, np.int32), *labels]), minlength=class_count)
     return SplitCounts(len(images), int(per_class.sum()), sum(not len(row) for row in labels), per_class.tolist())
 
 
-def _note_leaks(splits: dict[str, list[CheckedImage]], findings: Findings) -> None:
-    for split, earlier, role in (
-        ("val", "train", "training"),
-        ("test", "train", "training"),
-        ("test", "val", "validation"),
-    ):
-        seen = {image.digest: image.path for image in splits.get(earlier, [])}
-        for image in splits.get(split, []):
-            if image.digest in seen:
-                what = f"{split} images that are {role} images too, which flatters the scores"
-                findings.note(what, f"{image.path} = {seen[image.digest]}")
-
-
 def _check_splits(counts: dict[str, SplitCounts], classes: list[str], findings: Findings) -> None:
-    if findings.errors:
-        return  # They are the likely cause of an empty split.
     for split in ("train", "val"):
         if split not in counts or not counts[split].images:
-            findings.errors.append(f"The {split} split has no images.")
+            findings.errors.append(f"The {split} split has no images. Only `aro eval` can do without.")
         elif not counts[split].boxes:
             findings.errors.append(
                 f"The {split} split has no boxes. Each label file must be named as its image is."
