@@ -25,6 +25,9 @@ _LEFT_TO_PILLOW = re.compile("BMP|DCX|DDS|DIB|GIF|ICNS|ICO|JPEG2000|PCX|PPM|PSD|
 """Where OpenCV fails. Not EPS, for which Pillow starts another program."""
 _PERHAPS_DEEP = re.compile(rb"\x89PNG.{20}\x10|\0\0\0\x0cjP  |\xff\x4f\xff\x51|P[23567fF]\s|#\?R", re.DOTALL)
 """16-bit PNG, JPEG 2000, the Netpbm family and Radiance."""
+_FEW_LEVELS = re.compile(rb"P[56]((\s|#[^\n]*\n)+\d+){2}(\s|#[^\n]*\n)+(1?\d?\d|2[0-4]\d)\s")
+"""A PGM or PPM file whose white is under 250."""
+_FLOAT_STARTS = b"PF", b"Pf", b"#?"
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We have a limit of our own.
 
@@ -52,9 +55,9 @@ def read_samples(data: bytes, name: str, top_byte: bool = False) -> Samples:
     if pixel_count > MAX_PIXELS:
         raise AroError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles.")
     samples = None
-    if form == "AVIF":  # OpenCV does not turn it upright.
+    if form == "AVIF" or _FEW_LEVELS.match(data):  # OpenCV neither turns the one nor scales the other.
         samples = _by_pillow(data)
-    elif top_byte and not data.startswith((b"PF", b"Pf")):  # It would round the floats of a PFM file.
+    elif top_byte and not data.startswith(_FLOAT_STARTS):
         samples = _by_opencv(data, cv2.IMREAD_COLOR_RGB)
     if samples is None and (samples := _at_full_depth(data, name, form)) is None:
         raise _unreadable(data, name)
@@ -87,7 +90,9 @@ def _at_full_depth(data: bytes, name: str, form: str) -> Samples | None:
                 f"{name}: a TIFF file that is damaged, or whose samples aro cannot read ({error}). "
                 "Save it again with 16-bit or 32-bit float samples, in one band or three."
             ) from error
-    if not _PERHAPS_DEEP.match(data):
+    if data.startswith(b"P7"):  # Otherwise OpenCV swaps the colours of a PAM file without alpha.
+        samples = _by_opencv(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    elif not _PERHAPS_DEEP.match(data):
         samples = _by_opencv(data, cv2.IMREAD_COLOR_RGB)
     elif (samples := _by_opencv(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)) is not None and samples.ndim > 2:
         samples = samples[..., 2::-1] if samples.shape[2] > 2 else samples[..., 0]

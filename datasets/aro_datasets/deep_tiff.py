@@ -42,11 +42,12 @@ def deep_samples(data: bytes, tags: Directory) -> Samples:
     """Upright. Of three bands or more, the first three are RGB; of two, the first is grey."""
     bands, colours = _first(tags, Tag.SamplesPerPixel), _first(tags, Tag.PhotometricInterpretation)
     used = 3 if bands >= 3 else 1
-    is_half = (_first(tags, Tag.BitsPerSample), _first(tags, Tag.SampleFormat)) == (16, _FLOAT)
+    bits = _first(tags, Tag.BitsPerSample)
+    is_half = (bits, _first(tags, Tag.SampleFormat)) == (16, _FLOAT)
     if bands > 1 and _first(tags, Tag.PlanarConfiguration) == _SEPARATE_PLANES:
         planes = [_plane(data, tags, plane, bands, 1, is_half) for plane in range(used)]
         samples = _upright(np.dstack(planes), tags)
-    elif not is_half and (bands == 1 or (bands in (3, 4) and colours == _RGB)):
+    elif not is_half and (bands == 1 or (bands in (3, 4) and colours == _RGB and bits > 8)):
         samples = np.atleast_3d(_decoded(data))[..., used - 1 :: -1]
     else:
         samples = _upright(_plane(data, tags, 0, 1, bands, is_half)[..., :used], tags)

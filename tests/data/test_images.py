@@ -94,6 +94,20 @@ def test_deep_colours_keep_their_order(suffix, dtype):
     np.testing.assert_array_equal(decode(encoded(PHOTO.astype(dtype), suffix), "", (0, 256)), PHOTO)
 
 
+@pytest.mark.parametrize(
+    ("data", "pixel"),
+    [
+        (b"P5\n# A comment\n1 1 15\n\x05", [85, 85, 85]),
+        (b"P7\nWIDTH 1\nHEIGHT 1\nDEPTH 3\nMAXVAL 255\nTUPLTYPE RGB\nENDHDR\n\1\2\3", [1, 2, 3]),
+        (b"P7\nWIDTH 1\nHEIGHT 1\nDEPTH 4\nMAXVAL 255\nTUPLTYPE RGB_ALPHA\nENDHDR\n\1\2\3\4", [1, 2, 3]),
+        (b"P7\nWIDTH 1\nHEIGHT 1\nDEPTH 3\nMAXVAL 4095\nTUPLTYPE RGB\nENDHDR\n\0\1\0\2\0\3", [1, 2, 3]),
+        (b"P7\nWIDTH 1\nHEIGHT 1\nDEPTH 1\nMAXVAL 4095\nTUPLTYPE GRAYSCALE\nENDHDR\n\0\7", [7, 7, 7]),
+    ],
+)
+def test_netpbm_levels_and_colour_order(data, pixel):
+    assert decode(data, "", (0, 256)).tolist() == [[pixel]]
+
+
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}], ids=str)
 def test_a_jpeg_is_read_without_its_end_marker_but_never_with_pixels_missing(options):
     data = saved(PHOTO, "JPEG", **options)
