@@ -23,6 +23,10 @@ class Findings:
     def note(self, what: str, where: object) -> None:
         self._places[what].append(str(where))
 
+    def clear(self) -> None:
+        self.errors.clear()
+        self._places.clear()
+
     def notes(self) -> list[Note]:
         return [Note(what, len(places), places[:3]) for what, places in self._places.items()]
 

@@ -32,6 +32,14 @@ def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> list[tuple[int, str]
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 
+def read_start(path: Path) -> str:
+    """Enough of a file to tell its format, whatever its encoding. Nothing, if it is no regular file."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return file.read(1 << 16).replace(b"\0", b"").decode("ascii", "ignore")
+
+
 def read_yaml(path: Path, *, as_strings: bool = False) -> dict[Any, Any]:
     """A YAML 1.2 mapping, in which `1e-5` is a number and `no` is a word. No tag runs code."""
     if path.stat().st_size > MAX_YAML_BYTES:

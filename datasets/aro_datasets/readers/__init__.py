@@ -1,18 +1,22 @@
 """A reader turns one layout of files into a `Listing`. Checking and counting are shared."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 
 from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
+from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.markers import UserFiles
 from aro_datasets.readers import coco, voc, yolo
-from aro_datasets.readers.files import looking_at, split_named, subfolders
+from aro_datasets.readers.files import files_in, folded, looking_at, split_named, subfolders, survey
+from aro_datasets.readers.foreign import other_input, other_labels, refuse_other_labels
 from aro_datasets.readers.listing import Entry, Listing, ReadBoxes
+from aro_datasets.readers.pairing import label_stems
 
 _DEEPEST_ROOT = 3
+_Roots = dict[Path, ModuleType]
 
 
 def list_dataset(source: Path, findings: Findings) -> Listing:
@@ -21,39 +25,98 @@ def list_dataset(source: Path, findings: Findings) -> Listing:
         raise AroError(f"{source} does not exist. Give a dataset's folder or file, or a shard location.")
     for with_yolo in (False, True):  # Our YOLO copies count only where they are all that there is.
         with looking_at(UserFiles(source, with_yolo=with_yolo)):
-            listings = {root: reader.read(root, findings) for reader, root in list(_roots(source, _DEEPEST_ROOT))}
-        if listings:
-            return next(iter(listings.values())) if len(listings) == 1 else _joined(listings, source, findings)
-    raise AroError(
-        f"Found no dataset in {source}. Expected YOLO (a data.yaml or a names file, with images and labels), "
-        "COCO (a JSON file with images and categories), Pascal VOC (XML files), or shards (a manifest.json)."
+            if listing := _read(source, findings):
+                return listing
+    with looking_at(UserFiles(source)):
+        instead = other_input(survey(source))
+    expected = (
+        "Expected YOLO (images and their .txt files), COCO (a JSON file with images and categories), "
+        "Pascal VOC (images and their XML files), or shards (a manifest.json)."
     )
+    raise AroError(f"Found no dataset in {source}. {instead or expected}")
 
 
-def _roots(place: Path, depth: int) -> Iterator[tuple[ModuleType, Path]]:
-    readers = [reader for reader in (yolo, voc, coco) if reader.recognises(place)]
-    if len(readers) > 1 and readers[0] is yolo and not yolo.has_labels(place):
-        del readers[0]  # Labelling tools leave a list of classes beside any format.
-    if readers:
-        yield readers[0], place
-    elif depth:
-        for folder in subfolders(place):
-            yield from _roots(folder, depth - 1)
+def _read(source: Path, findings: Findings) -> Listing | None:
+    roots = _roots(source, _DEEPEST_ROOT, [yolo, voc, coco]) or _root_by_labels(source)
+    listings = {root: reader.read(root, findings) for root, reader in roots.items()}
+    if listings and not any(listing.labelled for listing in listings.values()):
+        # Labelling tools leave a list of classes beside any format.
+        others = _roots(source, _DEEPEST_ROOT, [voc, coco]) or _root_by_labels(source)
+        if others and others != roots:
+            findings.clear()
+            listings = {root: reader.read(root, findings) for root, reader in others.items()}
+        elif not findings.errors:
+            refuse_other_labels(survey(source if source.is_dir() else source.parent))
+    if not listings:
+        return None
+    _note_left_out(source, set(listings), findings)
+    if len(listings) > 1:
+        return _joined(listings, source, findings)
+    ((root, listing),) = listings.items()
+    return replace(listing, splits=_own_splits(listing, root, source))
+
+
+def _roots(place: Path, depth: int, readers: list[ModuleType]) -> _Roots:
+    found = [reader for reader in readers if reader.recognises(place)]
+    if len(found) > 1 and found[0] is yolo and not yolo.has_labels(place):
+        del found[0]
+    if found:
+        return {place: found[0]}
+    below = (_roots(folder, depth - 1, readers) for folder in (subfolders(place) if depth else []))
+    return {root: reader for roots in below for root, reader in roots.items()}
+
+
+def _root_by_labels(source: Path) -> _Roots:
+    """For a layout that nothing describes: label files that are named as images are."""
+    files = survey(source)
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    stems = {folded(stem) for image in images for stem in label_stems(image)}
+    named = [file for file in files if folded(file.stem) in stems]
+    for reader in (voc, yolo):
+        if any(map(reader.is_label_file, named)):
+            root = source
+            while len(inner := subfolders(root)) == 1 and not files_in(root, {".txt", ".xml", *IMAGE_SUFFIXES}):
+                if split_named(inner[0].name):
+                    break
+                root = inner[0]
+            return {root: reader}
+    return {}
+
+
+def _note_left_out(source: Path, roots: set[Path], findings: Findings) -> None:
+    """Folders beside the datasets that hold images and labels of their own."""
+    above = {folder for root in roots for folder in root.parents if folder.is_relative_to(source)}
+    for folder in sorted({each for parent in above for each in subfolders(parent)} - above - roots):
+        files = survey(folder)
+        if any(file.suffix.lower() in IMAGE_SUFFIXES for file in files):
+            if other := other_labels(files):
+                findings.note("folders with labels in another format, left out", other)
+            elif _root_by_labels(folder):
+                findings.note("folders with labels in another layout, left out unless given alone", folder)
+
+
+def _split_of_root(root: Path, source: Path) -> str | None:
+    return next(filter(None, map(split_named, root.relative_to(source).parts)), None)
+
+
+def _own_splits(listing: Listing, root: Path, source: Path) -> dict[str, list[Entry]]:
+    """A root named as a split, with no splits of its own, is that split."""
+    own = _split_of_root(root, source)
+    return {own: listing.splits["train"]} if own and list(listing.splits) == ["train"] else listing.splits
 
 
 def _joined(listings: dict[Path, Listing], source: Path, findings: Findings) -> Listing:
-    """Classes are matched by name. A root named as a split, with no splits of its own, is that split."""
+    """Classes are matched by name."""
     classes = list(dict.fromkeys(name for each in listings.values() for name in each.classes))
     formats = sorted({each.format for each in listings.values()})
     classes = sorted(classes) if formats == ["voc"] else classes
     splits: dict[str, list[Entry]] = {}
     for root, listing in listings.items():
-        own = next(filter(None, map(split_named, root.relative_to(source).parts)), None)
-        if not own:
+        if not _split_of_root(root, source):
             findings.note("datasets in subfolders, joined into one", root)
         labels = [classes.index(name) for name in listing.classes]
-        for split, entries in listing.splits.items():
-            joined = splits.setdefault(own if own and list(listing.splits) == ["train"] else split, [])
+        for split, entries in _own_splits(listing, root, source).items():
+            joined = splits.setdefault(split, [])
             joined += [Entry(each.image, partial(_relabelled, each.read_boxes, labels)) for each in entries]
     return Listing("+".join(formats), classes, splits)
 

@@ -1,6 +1,7 @@
 """COCO JSON: one file, or one for each split. Ids mean something only within a file; names join the files."""
 
 import json
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,7 +13,10 @@ import msgspec
 
 from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
+from aro_datasets.readers.coco_boxes import box_corners, five_number_form, without_outline
 from aro_datasets.readers.files import (
+    ANY_IMAGE,
+    IMAGE_FOLDERS,
     ImageIndex,
     as_path,
     child,
@@ -21,13 +25,17 @@ from aro_datasets.readers.files import (
     split_named,
     split_of_path,
     subfolders,
+    survey,
 )
-from aro_datasets.readers.listing import Entry, Listing, refuse_other_size
+from aro_datasets.readers.foreign import label_format, refuse_other_labels
+from aro_datasets.readers.geometry import ROTATED
+from aro_datasets.readers.listing import Entry, Listing, check_size
 from aro_datasets.text import read_within
 
 MAX_BYTES = 4 << 30
 
 _ANNOTATION_FOLDERS = ("annotations", "annotation", "labels")
+_DETECTRON2_ROTATED = 4
 _Id = int | float | str
 
 
@@ -46,7 +54,9 @@ class _Category(msgspec.Struct):
 class _Annotation(msgspec.Struct):
     image_id: _Id
     category_id: _Id
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[float, ...]
+    rotation: float = 0
+    bbox_mode: Any = None
     id: _Id | None = None
     iscrowd: bool | int | None = False
 
@@ -76,13 +86,28 @@ def read(source: Path, findings: Findings) -> Listing:
     for name in dict.fromkeys(name for file in read_files for name in file.categories.values()):
         if name not in classes:
             findings.note("categories without boxes, left out", name)
-    labels, index = {name: label for label, name in enumerate(classes)}, ImageIndex(root)
+    labels, index = {name: label for label, name in enumerate(classes)}, _image_index(root, read_files)
     splits: dict[str, list[Entry]] = defaultdict(list)
     for file in read_files:
-        for split, entry in file.entries(files[file.path], labels, index):
+        for split, entry in file.entries(files[file.path], source.is_file(), labels, index):
             splits[split].append(entry)
     numbered = all(re.fullmatch(r"-?\d{1,18}", id_) for id_ in ids.values())
     return Listing("coco", classes, dict(splits), [int(ids[name]) for name in classes] if numbered else [])
+
+
+def _image_index(root: Path, files: list["_File"]) -> ImageIndex:
+    """A folder without images has them in folders beside it."""
+    if any(file.suffix.lower() in ANY_IMAGE for file in survey(root)):
+        return ImageIndex(root)
+    stated = [as_path(image.file_name) for file in files for _, image in file.images[:5]]
+    siblings = [
+        folder
+        for folder in subfolders(root.parent)
+        if folder.name.lower() in IMAGE_FOLDERS
+        or split_named(folder.name)
+        or any(folder.name in path.parts or os.path.isfile(folder / path) for path in stated)  # noqa: PTH113
+    ]
+    return ImageIndex(root.parent, root, *(folder for folder in siblings if folder != root))
 
 
 def _annotation_files(source: Path) -> Iterator[Path]:
@@ -96,7 +121,8 @@ def _mentions_categories(path: Path) -> bool:
     if path.stat().st_size > MAX_BYTES:
         return True
     text = path.read_bytes().replace(b"\0", b"").lower()
-    return sum(key in text for key in (b'"images"', b'"categories"', b'"category_id"', b'"file_name"')) > 1
+    keys = sum(key in text for key in (b'"images"', b'"categories"', b'"category_id"', b'"file_name"'))
+    return keys > 2 or (keys == 2 and not label_format(path))
 
 
 def _splits_of_files(source: Path, findings: Findings) -> dict[Path, str | None]:
@@ -123,18 +149,6 @@ def _splits_of_files(source: Path, findings: Findings) -> dict[Path, str | None]
     }
 
 
-def _lean(entries: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Outlines are most of a large file. Only a missing box needs them."""
-    item = {key.lower(): value for key, value in entries}
-    outline = item.pop("segmentation", None)
-    if not item.get("bbox") and outline and isinstance(outline, list):
-        points = [value for part in outline for value in (part if isinstance(part, list) else [part])]
-        if len(points) > 1 and all(isinstance(value, int | float) for value in points):
-            xs, ys = points[::2], points[1::2]
-            item["bbox"] = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
-    return item
-
-
 def _key(id_: _Id) -> str:
     return str(int(id_) if isinstance(id_, float) and id_.is_integer() else id_)
 
@@ -143,9 +157,11 @@ class _File:
     def __init__(self, path: Path, findings: Findings) -> None:
         self.path, self._findings = path, findings
         try:
-            parsed = json.loads(read_within(path, MAX_BYTES, "a COCO file"), object_pairs_hook=_lean)
+            parsed = json.loads(read_within(path, MAX_BYTES, "a COCO file"), object_pairs_hook=without_outline)
             document = msgspec.convert(parsed, _Document)
         except json.JSONDecodeError as error:
+            if error.msg == "Extra data":  # A document on each line.
+                refuse_other_labels([path])
             raise AroError(
                 f"{path}:{error.lineno}: not valid JSON: {error.msg}, at column {error.colno}."
             ) from error
@@ -154,14 +170,22 @@ class _File:
         except RecursionError as error:
             raise AroError(f"{path}: nested too deeply to be a COCO file.") from error
         except ValueError as error:
+            refuse_other_labels([path])
             raise AroError(f"{path}: not a COCO file: {error}.") from error
         by_id = sorted(document.categories, key=lambda each: (len(_key(each.id)), _key(each.id)))
         self.categories = {_key(each.id): str(each.name).strip() for each in by_id}
-        self._images: list[tuple[str, _Image]] = list(self._converted(document.images, _Image, "images"))
+        self.images: list[tuple[str, _Image]] = list(self._converted(document.images, _Image, "images"))
         self._refuse_repeats("category", [id_ for id_, _ in {(_key(each.id), each.name) for each in by_id}])
-        self._refuse_repeats("image", [_key(image.id) for _, image in self._images])
-        self._boxes: dict[str, list[tuple[str, RawBox]]] = {_key(image.id): [] for _, image in self._images}
-        for where, annotation in self._converted(document.annotations, _Annotation, "annotations"):
+        self._refuse_repeats("image", [_key(image.id) for _, image in self.images])
+        self._boxes: dict[str, list[tuple[str, RawBox]]] = {_key(image.id): [] for _, image in self.images}
+        annotations = list(self._converted(document.annotations, _Annotation, "annotations"))
+        sizes = {_key(image.id): (image.width, image.height) for _, image in self.images}
+        turned = [each for _, each in annotations if len(each.bbox) == 5]
+        self._form = five_number_form(
+            [(each.bbox, sizes.get(_key(each.image_id), (None, None))) for each in turned],
+            any(each.bbox_mode == _DETECTRON2_ROTATED for each in turned),
+        )
+        for where, annotation in annotations:
             self._add(where, annotation)
         corners = [box.corners for boxes in self._boxes.values() for _, box in boxes]
         if corners and all(max(each) <= 1.5 for each in corners):
@@ -171,16 +195,18 @@ class _File:
         used = {category for boxes in self._boxes.values() for category, _ in boxes}
         return {id_: name for id_, name in self.categories.items() if id_ in used}
 
-    def entries(self, split: str | None, labels: dict[str, int], index: ImageIndex) -> Iterator[tuple[str, Entry]]:
-        """Without `split`, the images' paths give it, if they name a training split."""
-        by_path = not split and any(
-            split_of_path(as_path(image.file_name)) == "train" for _, image in self._images
-        )
-        for where, image in self._images:
+    def entries(
+        self, split: str | None, given: bool, labels: dict[str, int], index: ImageIndex
+    ) -> Iterator[tuple[str, Entry]]:
+        """Without `split`, the images' paths give it. A `given` file of one split is a whole dataset."""
+        named_splits = set() if split else {split_of_path(as_path(image.file_name)) for _, image in self.images}
+        by_path = "train" in named_splits or (None not in named_splits and len(named_splits) > given)
+        near = split or split_in(self.path.stem) or split_named(self.path.parent.name)
+        for where, image in self.images:
             stated = as_path(image.file_name)
             try:
                 beside = self.path.parent / stated
-                found = beside if beside.is_file() else index.find(stated, split or split_in(self.path.stem))
+                found = beside if beside.is_file() else index.find(stated, near)
                 if not found:
                     raise AroError(f"{image.file_name} was not found.")
             except (AroError, OSError) as error:
@@ -189,7 +215,7 @@ class _File:
             named = self._boxes[_key(image.id)]
             boxes = [box._replace(label=labels[self.categories[category]]) for category, box in named]
             own = split or (by_path and split_of_path(stated)) or "train"
-            yield own, Entry(found, partial(_boxes, f"{where} ({image.file_name})", image, boxes))
+            yield own, Entry(found, partial(_boxes, f"{where} ({image.file_name})", image, boxes, self._findings))
 
     def _converted(self, items: list[Any], kind: type, key: str) -> Iterator[tuple[str, Any]]:
         for number, item in enumerate(items):
@@ -200,8 +226,10 @@ class _File:
                 self._findings.errors.append(f"{where}: {error}.")
 
     def _add(self, where: str, annotation: _Annotation) -> None:
-        category, (left, top, width, height) = _key(annotation.category_id), annotation.bbox
-        if category not in self.categories:
+        category, count = _key(annotation.category_id), len(annotation.bbox)
+        if count not in (4, 5, 8):
+            self._findings.errors.append(f"{where}: `bbox` has {count} numbers. Expected x, y, width, height.")
+        elif category not in self.categories:
             self._findings.errors.append(f"{where}: category {category} is not among the file's categories.")
         elif (boxes := self._boxes.get(_key(annotation.image_id))) is None:
             self._findings.note("annotations of no listed image, left out", where)
@@ -209,7 +237,12 @@ class _File:
             crowd = annotation.iscrowd not in (None, 0)
             if crowd:
                 self._findings.note("crowd boxes, neither trained on nor scored", where)
-            boxes.append((category, RawBox(where, -1, (left, top, left + width, top + height), crowd)))
+            if count == 5:
+                self._findings.note(f"boxes of five numbers, read as {self._form}", where)
+            elif count == 8 or annotation.rotation % 180:
+                self._findings.note(ROTATED, where)
+            corners = box_corners(annotation.bbox, annotation.rotation, self._form)
+            boxes.append((category, RawBox(where, -1, corners, crowd)))
 
     def _refuse_repeats(self, kind: str, ids: list[str]) -> None:
         for id_, count in Counter(ids).items():
@@ -217,7 +250,9 @@ class _File:
                 self._findings.errors.append(f"{self.path}: the {kind} id {id_} is used {count} times.")
 
 
-def _boxes(where: str, image: _Image, boxes: list[RawBox], width: int, height: int) -> list[RawBox]:
+def _boxes(
+    where: str, image: _Image, boxes: list[RawBox], findings: Findings, width: int, height: int
+) -> list[RawBox]:
     if boxes:
-        refuse_other_size(where, (image.width, image.height), width, height)
+        check_size(where, (image.width, image.height), width, height, findings)
     return boxes

@@ -2,24 +2,40 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
+from itertools import filterfalse
 from pathlib import Path
 
 from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
+from aro_datasets.file_types import UNREADABLE_SUFFIXES
 from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.markers import UserFiles
 
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 MAX_DEPTH = 32
+ANY_IMAGE = IMAGE_SUFFIXES | UNREADABLE_SUFFIXES
 
 _SPLIT_OF = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
 _NEUTRAL_WORDS = {"set", "data", "split", "obj", *IMAGE_FOLDERS}
-_user_files: ContextVar[UserFiles] = ContextVar("user_files")
+_SURVEYED_DEPTH, _SURVEYED_FOLDERS = 6, 2000
+
+
+class _View:
+    """Lists each folder once, however many readers ask."""
+
+    def __init__(self, files: UserFiles) -> None:
+        self.files = files
+        self.contents: dict[Path, list[tuple[Path, str]]] = {}
+        self.folders: dict[Path, list[Path]] = {}
+        self.names: dict[Path, dict[str, Path]] = {}
+
+
+_view: ContextVar[_View] = ContextVar("view")
 
 
 def folded(name: str) -> str:
@@ -30,56 +46,83 @@ def folded(name: str) -> str:
 @contextmanager
 def looking_at(files: UserFiles) -> Iterator[None]:
     """Within it, every look-up sees these files only."""
-    token = _user_files.set(files)
+    token = _view.set(_View(files))
     try:
         yield
     finally:
-        _user_files.reset(token)
+        _view.reset(token)
 
 
 def accept_outputs_at(place: Path) -> None:
     """For a folder that the dataset's own file names: it is read even if we wrote it."""
-    _user_files.get(UserFiles()).name(place)
+    (files := _view.get().files).name(place)
+    _view.set(_View(files))
 
 
-def visible(folder: Path) -> list[Path]:
-    """The folder's contents, less our outputs and what file managers and archivers leave behind."""
-    return (_user_files.get(None) or UserFiles(folder)).within(folder) if folder.is_dir() else []
+def _contents(folder: Path) -> list[tuple[Path, str]]:
+    """Each path with its ending, less our outputs and what file managers and archivers leave behind."""
+    view = _view.get()
+    if folder not in view.contents:
+        paths = view.files.within(folder) if folder.is_dir() else []
+        view.contents[folder] = [(path, path.suffix.lower()) for path in paths]
+    return view.contents[folder]
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [path for path in visible(folder) if path.suffix.lower() not in IMAGE_SUFFIXES and path.is_dir()]
+    known = _view.get().folders
+    if folder not in known:
+        known[folder] = [
+            path for path, ending in _contents(folder) if ending not in IMAGE_SUFFIXES and path.is_dir()
+        ]
+    return known[folder]
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    return [path for path in visible(folder) if path.suffix.lower() in suffixes]
+    return [path for path, ending in _contents(folder) if ending in suffixes]
+
+
+def files_except(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    return [path for path, ending in _contents(folder) if ending not in suffixes and path.is_file()]
 
 
 def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    files, pending, seen = [], [(folder, 0)], set()
+    files: list[Path] = []
+    pending, seen = [(folder, 0)], set()
     while pending:
         current, depth = pending.pop()
         if depth > MAX_DEPTH:
             raise AroError(f"{folder} has folders nested deeper than the limit of {MAX_DEPTH}.")
         if current.resolve() not in seen:  # Links may form a loop.
             seen.add(current.resolve())
-            for path in visible(current):
-                if path.suffix.lower() in suffixes:
-                    files.append(path)
-                elif path.is_dir():
-                    pending.append((path, depth + 1))
+            below = subfolders(current)
+            files += filterfalse(set(below).__contains__, files_in(current, suffixes))
+            pending += [(path, depth + 1) for path in below]
     return sorted(files)
+
+
+def survey(place: Path) -> list[Path]:
+    """The files near the top of a place that may be anything, even a home folder."""
+    if not place.is_dir():
+        return [place]
+    files: list[Path] = []
+    pending = deque([(place, 0)])
+    for _ in range(_SURVEYED_FOLDERS):
+        if not pending:
+            break
+        folder, depth = pending.popleft()
+        with suppress(OSError):
+            below = subfolders(folder)
+            files += filterfalse(set(below).__contains__, (path for path, _ in _contents(folder)))
+            pending += [(path, depth + 1) for path in below if depth < _SURVEYED_DEPTH]
+    return files
 
 
 def child(folder: Path, *names: str) -> Path | None:
     """The first of the lower-case `names` that is in `folder`."""
-    present = _by_lower_name(folder, folder.stat().st_mtime_ns, _user_files.get(None)) if folder.is_dir() else {}
-    return next((present[name] for name in names if name in present), None)
-
-
-@lru_cache(64)
-def _by_lower_name(folder: Path, changed: int, files: UserFiles | None) -> dict[str, Path]:
-    return {folded(path.name): path for path in visible(folder)}
+    known = _view.get().names
+    if folder not in known:
+        known[folder] = {folded(path.name): path for path, _ in _contents(folder)}
+    return next((known[folder][name] for name in names if name in known[folder]), None)
 
 
 def existing(base: Path, parts: Sequence[str]) -> Path | None:
@@ -109,7 +152,7 @@ def split_named(name: str) -> str | None:
 def split_folder(folder: Path, split: str) -> Path | None:
     if exact := child(folder, *SPLIT_NAMES[split]):
         return exact
-    named = [path for path in visible(folder) if split_named(path.name) == split and path.is_dir()]
+    named = [path for path in subfolders(folder) if split_named(path.name) == split]
     if len(named) > 1:
         raise AroError(f"{named[0]} and {named[1]} could both be the {split} split. Name them in a data.yaml.")
     return named[0] if named else None
@@ -122,8 +165,9 @@ def _words(name: str) -> list[str]:
 class ImageIndex:
     """Finds images by name, where a label file's paths no longer hold."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, *folders: Path) -> None:
+        """With `folders`, the rest of `root` is not searched."""
+        self._root, self._folders = root, folders or (root,)
 
     def find(self, stated: Path, split: str | None) -> Path | None:
         """The image whose path ends most like `stated`. It is never another split's namesake."""
@@ -144,8 +188,9 @@ class ImageIndex:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         by_name = defaultdict(list)
-        for image in files_under(self._root, IMAGE_SUFFIXES):
-            by_name[folded(image.name)].append(image)
+        for folder in self._folders:
+            for image in files_under(folder, ANY_IMAGE):
+                by_name[folded(image.name)].append(image)
         return by_name
 
     @cached_property

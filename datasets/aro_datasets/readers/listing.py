@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from aro_datasets.checks import RawBox
+from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
 
 ReadBoxes = Callable[[int, int], Iterable[RawBox]]
@@ -23,12 +23,18 @@ class Listing:
     classes: list[str]
     splits: dict[str, list[Entry]]
     category_ids: list[int] = field(default_factory=list)
+    labelled: bool = True
+    """False if no image has a label file."""
 
 
-def refuse_other_size(where: str, stated: tuple[float | None, float | None], width: int, height: int) -> None:
+def check_size(
+    where: str, stated: tuple[float | None, float | None], width: int, height: int, findings: Findings
+) -> None:
     """A size that is left out, or zero, says nothing."""
-    if all(stated) and stated != (width, height):
-        raise AroError(
-            f"{where}: labelled at {stated[0]:g}x{stated[1]:g}, but the image is {width}x{height}. "
-            "It was resized or rotated after labelling, or the stated size is wrong."
-        )
+    across, down = stated
+    if not (across and down) or stated == (width, height):
+        return
+    sizes = f"{where}: labelled at {across:g}x{down:g}, but the image is {width}x{height}"
+    if not (abs(across - width) <= 1 and abs(down - height) <= 1):
+        raise AroError(f"{sizes}. It was resized or rotated after labelling, or the stated size is wrong.")
+    findings.note("stated sizes that are a pixel off, taken as rounding", sizes)

@@ -1,8 +1,12 @@
 """Pascal VOC: Annotations/*.xml, JPEGImages and ImageSets/Main, or XML files beside the images."""
 
 import codecs
+import math
+import os
+import re
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -12,11 +16,19 @@ from aro_datasets.checks import Findings, RawBox
 from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
-from aro_datasets.readers.files import IMAGE_FOLDERS, child, files_in, files_under, folded, split_of_path
-from aro_datasets.readers.listing import Entry, Listing, refuse_other_size
-from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, read_lines, read_within
+from aro_datasets.readers.files import IMAGE_FOLDERS, as_path, child, files_in, files_under, folded, split_of_path
+from aro_datasets.readers.foreign import images_under, other_labels
+from aro_datasets.readers.geometry import ROTATED, Corners, around_points, around_rotated, from_centre
+from aro_datasets.readers.listing import Entry, Listing, check_size
+from aro_datasets.readers.pairing import check_shared, note_backgrounds, note_unused, pair_by_name
+from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, read_lines, read_start, read_within
 
 _XML_FOLDERS = ("annotations", "annotation", "xml", "xmls", "labels")
+_CORNER_TAGS = [
+    (parent, *(f"{axis}{corner}" for corner in corners for axis in "xy"))
+    for parent in ("robndbox", "rotated_bndbox", "bndbox")
+    for corners in ("0123", "1234", ("_left_top", "_right_top", "_right_bottom", "_left_bottom"))
+]
 
 
 @dataclass(frozen=True)
@@ -25,10 +37,15 @@ class _Document:
     size: tuple[float, float] | None
     objects: list[tuple[str, RawBox]]
     """Each box with its class name: labels are numbered once every file is read."""
+    image_name: str = ""
 
 
 def recognises(source: Path) -> bool:
     return _folders(source) is not None
+
+
+def is_label_file(path: Path) -> bool:
+    return path.suffix.lower() == ".xml" and bool(re.search(r"<(\w+:)?annotation[\s>/]", read_start(path), re.I))
 
 
 def _folders(source: Path) -> tuple[Path, Path] | None:
@@ -45,44 +62,79 @@ def _folders(source: Path) -> tuple[Path, Path] | None:
 
 
 def read(source: Path, findings: Findings) -> Listing:
-    folders = _folders(source)
-    assert folders
-    images, files = _by_stem(folders[0], IMAGE_SUFFIXES), _by_stem(folders[1], frozenset({".xml"}))
-    spelled = {folded(stem): stem for stem in images}
-    files = {stem if stem in images else spelled.get(folded(stem), stem): path for stem, path in files.items()}
+    folder, xml_folder = _folders(source) or (_image_folder(source), source)
+    files = {_stem(path, xml_folder): path for path in files_under(xml_folder, {".xml"})}
+    images = _by_stem(folder, files, findings)
+    own = _label_files(images, files, source, findings)
     splits = _stems_by_split(source, images, findings) or {"train": list(images)}
     if list(splits) == ["train"]:
-        splits = _by_folder(splits["train"])
+        splits = _by_folder(splits["train"], folder.relative_to(source))
     listed = {stem for stems in splits.values() for stem in stems}
-    for stem, path in files.items():
-        if stem not in listed:
-            findings.note("annotations of no listed image, left out", path)
-    for stem in sorted(listed - set(files)):
-        findings.note("images without a label file, taken as backgrounds", images[stem])
-    documents = {stem: _parse(path, findings) for stem, path in files.items() if stem in listed}
+    own = {stem: path for stem, path in own.items() if stem in listed}
+    unused = list(filterfalse(set(own.values()).__contains__, files.values()))
+    note_unused(unused, images.values(), "annotations of no listed image, left out", findings)
+    note_backgrounds((images[stem] for stem in sorted(listed - set(own))), findings)
+    check_shared(((images[stem], path) for stem, path in own.items()), findings)
+    documents = {stem: _parse(path, findings) for stem, path in own.items()}
     classes = sorted({name for document in documents.values() for name, _ in document.objects})
     labels = {name: label for label, name in enumerate(classes)}
     entries = {
-        split: [Entry(images[stem], partial(_boxes, documents.get(stem), labels)) for stem in stems]
+        split: [Entry(images[stem], partial(_boxes, documents.get(stem), labels, findings)) for stem in stems]
         for split, stems in splits.items()
     }
-    return Listing("voc", classes, entries)
+    return Listing("voc", classes, entries, labelled=bool(classes))
 
 
-def _by_stem(folder: Path, suffixes: frozenset[str]) -> dict[str, Path]:
-    paths: dict[str, Path] = {}
-    for path in files_under(folder, suffixes):
-        other = paths.setdefault(path.relative_to(folder).with_suffix("").as_posix(), path)
-        if other != path:
-            raise AroError(f"{other} and {path} differ only in their ending. Remove or rename one.")
-    return paths
+def _image_folder(source: Path) -> Path:
+    named = child(source, "jpegimages", *IMAGE_FOLDERS)
+    return named or Path(
+        os.path.commonpath({image.parent for image in files_under(source, IMAGE_SUFFIXES)} or [source])
+    )
 
 
-def _by_folder(stems: list[str]) -> dict[str, list[str]]:
+def _stem(path: Path, folder: Path) -> str:
+    return "/".join([*path.parts[len(folder.parts) : -1], path.stem])
+
+
+def _by_stem(folder: Path, files: dict[str, Path], findings: Findings) -> dict[str, Path]:
+    """Of images that differ only in their ending, the one that the XML file names."""
+    namesakes: dict[str, list[Path]] = {}
+    for image in images_under(folder, findings):
+        namesakes.setdefault(_stem(image, folder), []).append(image)
+    images = {}
+    for stem, (first, *others) in namesakes.items():
+        images[stem] = first
+        if others:
+            name = _parse(files[stem], Findings()).image_name if stem in files else ""
+            named = [image for image in namesakes[stem] if folded(image.name) == folded(name)]
+            if len(named) != 1:
+                raise AroError(f"{first} and {others[0]} differ only in their ending. Remove or rename one.")
+            images[stem] = named[0]
+            for image in filterfalse(named.__contains__, namesakes[stem]):
+                findings.note("images whose label file names another image, left out", image)
+    return images
+
+
+def _label_files(
+    images: dict[str, Path], files: dict[str, Path], source: Path, findings: Findings
+) -> dict[str, Path]:
+    """At the same place as the image within its folder, or else found by name."""
+    spelled = {folded(stem): path for stem, path in files.items() if stem not in images}
+    found = (
+        (stem, files.get(stem) or spelled.get(folded(stem)) or spelled.get(folded(stem + image.suffix)))
+        for stem, image in images.items()
+    )
+    if own := {stem: path for stem, path in found if path}:
+        return own
+    pairs = pair_by_name(list(images.values()), files.values(), source, findings)
+    return {stem: pairs[image] for stem, image in images.items() if image in pairs}
+
+
+def _by_folder(stems: list[str], folder: Path) -> dict[str, list[str]]:
     """As with images/train and images/val."""
     splits: dict[str, list[str]] = {}
     for stem in stems:
-        splits.setdefault(split_of_path(Path(stem)) or "train", []).append(stem)
+        splits.setdefault(split_of_path(folder / stem) or "train", []).append(stem)
     return splits
 
 
@@ -92,16 +144,20 @@ def _stems_by_split(source: Path, images: dict[str, Path], findings: Findings) -
 
     spelled = {folded(stem): stem for stem in images}
 
+    def find(line: str) -> str | None:
+        bare = line.rpartition(".")[0]
+        exact = next((each for each in (line, bare) if each in images), None)
+        return exact or spelled.get(folded(line)) or spelled.get(folded(bare))
+
     def listed(*names: str) -> list[str]:
         file = folder and child(folder, *(f"{name}.txt" for name in names))
         stems = []
         for number, line in read_lines(file, MAX_LIST_BYTES) if file else []:
-            bare = line.rpartition(".")[0]
-            stem = next((each for each in (line, bare) if each in images), None)
-            if stem := stem or spelled.get(folded(line)) or spelled.get(folded(bare)):
+            entry = re.split(r"(?:^|\s+)#", line)[0].strip('"')
+            if stem := find(line) or find(entry):  # A name may hold a `#`.
                 stems.append(stem)
-            else:
-                findings.errors.append(f"{file}:{number}: there is no image called {line!r}.")
+            elif entry:
+                findings.errors.append(f"{file}:{number}: there is no image called {entry!r}.")
         return list(dict.fromkeys(stems))
 
     splits = {split: listed(*aliases) for split, aliases in SPLIT_NAMES.items()}
@@ -126,16 +182,54 @@ def _parse(path: Path, findings: Findings) -> _Document:
     for number, element in enumerate(root.findall("object"), 1):
         where = f"{path}: object {number}"
         name = element.findtext("name", "").strip()
-        left, top, right, bottom = (_number(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax"))
-        if not name or left is None or top is None or right is None or bottom is None:
-            findings.errors.append(f"{where}: needs a name, and a bndbox with numbers for xmin, ymin, xmax, ymax.")
+        corners = _corners(element, where, findings)
+        if not (name and corners):
+            needs = f"{where}: needs a name, and a bndbox with numbers for xmin, ymin, xmax, ymax."
+            findings.errors.append(other_labels([path]) or needs)
             continue
         difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
         if difficult:
             findings.note("difficult objects, neither trained on nor scored", where)
-        objects.append((name, RawBox(where, -1, (left, top, right, bottom), difficult)))
+        objects.append((name, RawBox(where, -1, corners, difficult)))
+    if root.tag != "annotation" and not objects and (other := other_labels([path])):
+        findings.errors.append(other)
     width, height = _number(root, "size/width"), _number(root, "size/height")
-    return _Document(path, (width, height) if width and height else None, objects)
+    image_name = as_path(root.findtext("filename", "").strip()).name
+    return _Document(path, (width, height) if width and height else None, objects, image_name)
+
+
+def _corners(element: Element, where: str, findings: Findings) -> Corners | None:
+    """The object's box, or the upright box around it if it is rotated."""
+    upright = _numbers(element, "bndbox", "xmin", "ymin", "xmax", "ymax")
+    degrees = _rotation(element)
+    if upright and element.findtext("type", "").strip() != "robndbox":
+        corners = upright[0], upright[1], upright[2], upright[3]
+        if not degrees % 180:
+            return corners
+        corners = around_rotated(corners, degrees)
+    elif turned := _numbers(element, "robndbox", "cx", "cy", "w", "h", "angle"):
+        corners = around_rotated(from_centre(*turned[:4]), math.degrees(turned[4]))
+    elif points := next(filter(None, (_numbers(element, *tags) for tags in _CORNER_TAGS)), None):
+        corners = around_points(points)
+    else:
+        return None
+    findings.note(ROTATED, where)
+    return corners
+
+
+def _rotation(element: Element) -> float:
+    """In degrees, as CVAT writes it."""
+    for attribute in element.iterfind("attributes/attribute"):
+        if attribute.findtext("name", "").strip().lower() == "rotation":
+            return _number(attribute, "value") or 0
+    return _number(element, "rotation") or 0
+
+
+def _numbers(element: Element, parent: str, *tags: str) -> list[float]:
+    """All of them, or none."""
+    box = element.find(parent)
+    values = [] if box is None else [value for tag in tags if (value := _number(box, tag)) is not None]
+    return values if len(values) == len(tags) else []
 
 
 def _without_blank_start(data: bytes) -> bytes:
@@ -149,9 +243,11 @@ def _number(element: Element, tag: str) -> float | None:
         return None
 
 
-def _boxes(document: _Document | None, labels: dict[str, int], width: int, height: int) -> list[RawBox]:
+def _boxes(
+    document: _Document | None, labels: dict[str, int], findings: Findings, width: int, height: int
+) -> list[RawBox]:
     if document is None:
         return []
     if document.objects and document.size:
-        refuse_other_size(str(document.path), document.size, width, height)
+        check_size(str(document.path), document.size, width, height, findings)
     return [box._replace(label=labels[name]) for name, box in document.objects]
