@@ -157,8 +157,16 @@ def test_further_columns(tmp_path, row, word):
     assert word in notes
 
 
-def test_a_polygon_that_lacks_a_value_is_an_error(tmp_path):
-    write_files(tmp_path, yolo([[0.9, 0.9, 0.8, 0.9, 0.8, 0.8], [0.9, 0.9, 0.8, 0.9, 0.8, 0.8, 0.7]]))
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[0.9, 0.9, 0.8, 0.9, 0.8, 0.8], [0.9, 0.9, 0.8, 0.9, 0.8, 0.8, 0.7]],
+        [[0.9, 0.9, 0.8, 0.9, 0.8, 0.8], [0.9, 0.9, 0.8, 0.9, 0.8]],
+        [[0.5, 0.5, 0.2, 0.2], [0.5, 0.5, 0.2, 0.2, 0, 0.3, 0.3, 0.1, 0.1]],
+    ],
+)
+def test_rows_that_are_cut_or_run_together_are_errors(tmp_path, rows):
+    write_files(tmp_path, yolo(rows))
     for entry in list_dataset(tmp_path, findings := Findings()).splits["train"]:
         list(entry.read_boxes(WIDTH, HEIGHT))
     assert ["001.txt:1: expected" in error for error in findings.errors] == [True]

@@ -61,6 +61,7 @@ LAYOUTS = {
     "yolo with one folder of labels": pairs("images/{}/", "labels/") | NAMES,
     "yolo with its names among them": pairs("images/{}/", "annots/") | {"annots/classes.txt": "fish"},
     "yolo in a wrapper": pairs("x/y/{}/pics/", "x/y/{}/tags/") | {"x/y/train/tags/classes.txt": "fish"},
+    "yolo with a labels.txt": PLAIN | {"labels.txt": "fish"},
     "voc twin of any name": pairs("images/{}/", "annots/{}/", XML),
     "voc of any names in splits": pairs("{}/photos/", "{}/gt/", XML),
     "voc with one folder of labels": pairs("images/{}/", "Annotations/", XML),
@@ -147,6 +148,8 @@ def test_labels_are_not_taken_from_another_split_or_from_predictions(tmp_path):
             "fish crab",
             "train/classes",
         ),
+        ({"classes.txt": "fish", "labels/val/classes.txt": "鱼".encode("gbk")}, "fish", "not UTF-8"),
+        ({"classes.txt": "fish\ncrab", "labels.txt": "crab\nfish"}, "fish crab", "/labels.txt"),
         ({"classes.txt": "fish", "labels/val/classes.txt": "Fisch"}, "fish", "val/classes.txt"),
     ],
 )
@@ -242,12 +245,15 @@ def test_labels_in_other_formats_are_named(tmp_path, name, file, content, beside
         (["a.heic"], "", "HEIC image, which is not read"),
         (["train/cod/a.jpg", "train/eel/b.jpg"], "", "classification"),
         (["images/a.jpg", "masks/a.png"], "", "segmentation masks"),
-        (["images/a.jpg", "images/a.txt"], "", "no labels were found"),
+        (["images/a.jpg", "images/a.txt"], "", "no format that is read"),
+        (["images/a.jpg"], "", "and no labels"),
+        (["classes.txt", "images/a.jpg", "masks/a.png"], "", "segmentation masks"),
+        (["classes.txt", "images.zip"], "", "zip archive"),
     ],
 )
 def test_other_inputs_are_named(tmp_path, files, source, message):
     with pytest.raises(AroError, match=message):
-        Read(tmp_path, dict.fromkeys(files, "A fish."), source)
+        raise AroError(" ".join(Read(tmp_path, dict.fromkeys(files, "A fish."), source).errors))
 
 
 def test_another_format_is_named_when_given_or_mixed_in(tmp_path):

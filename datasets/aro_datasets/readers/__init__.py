@@ -11,7 +11,7 @@ from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.markers import UserFiles
 from aro_datasets.readers import coco, voc, yolo
 from aro_datasets.readers.files import files_in, folded, looking_at, split_named, subfolders, survey
-from aro_datasets.readers.foreign import other_input, other_labels, refuse_other_labels
+from aro_datasets.readers.foreign import other_input, other_labels, unlabelled_images
 from aro_datasets.readers.listing import Entry, Listing, ReadBoxes
 from aro_datasets.readers.pairing import label_stems
 
@@ -28,7 +28,7 @@ def list_dataset(source: Path, findings: Findings) -> Listing:
             if listing := _read(source, findings):
                 return listing
     with looking_at(UserFiles(source)):
-        instead = other_input(survey(source))
+        instead = other_input(files := survey(source)) or unlabelled_images(files)
     expected = (
         "Expected YOLO (images and their .txt files), COCO (a JSON file with images and categories), "
         "Pascal VOC (images and their XML files), or shards (a manifest.json)."
@@ -39,14 +39,14 @@ def list_dataset(source: Path, findings: Findings) -> Listing:
 def _read(source: Path, findings: Findings) -> Listing | None:
     roots = _roots(source, _DEEPEST_ROOT, [yolo, voc, coco]) or _root_by_labels(source)
     listings = {root: reader.read(root, findings) for root, reader in roots.items()}
-    if listings and not any(listing.labelled for listing in listings.values()):
+    if listings and not _labelled(listings):
         # Labelling tools leave a list of classes beside any format.
-        others = _roots(source, _DEEPEST_ROOT, [voc, coco]) or _root_by_labels(source)
-        if others and others != roots:
-            findings.clear()
-            listings = {root: reader.read(root, findings) for root, reader in others.items()}
-        elif not findings.errors:
-            refuse_other_labels(survey(source if source.is_dir() else source.parent))
+        for others in (_roots(source, _DEEPEST_ROOT, [voc, coco]), _root_by_labels(source)):
+            if others and others != roots and not _labelled(listings):
+                findings.clear()
+                listings = {root: reader.read(root, findings) for root, reader in others.items()}
+        if not _labelled(listings):
+            _name_other_input(source, findings)
     if not listings:
         return None
     _note_left_out(source, set(listings), findings)
@@ -54,6 +54,17 @@ def _read(source: Path, findings: Findings) -> Listing | None:
         return _joined(listings, source, findings)
     ((root, listing),) = listings.items()
     return replace(listing, splits=_own_splits(listing, root, source))
+
+
+def _labelled(listings: dict[Path, Listing]) -> bool:
+    return any(listing.labelled for listing in listings.values())
+
+
+def _name_other_input(source: Path, findings: Findings) -> None:
+    """For a dataset without labels. What lies beside a file that was given may be unrelated to it."""
+    message = other_input(survey(source)) if source.is_dir() else other_labels(survey(source.parent))
+    if message and message not in findings.errors:
+        findings.errors.insert(0, message)
 
 
 def _roots(place: Path, depth: int, readers: list[ModuleType]) -> _Roots:
@@ -75,7 +86,9 @@ def _root_by_labels(source: Path) -> _Roots:
     for reader in (voc, yolo):
         if any(map(reader.is_label_file, named)):
             root = source
-            while len(inner := subfolders(root)) == 1 and not files_in(root, {".txt", ".xml", *IMAGE_SUFFIXES}):
+            while len(inner := subfolders(root)) == 1 and not files_in(
+                root, {".txt", ".xml", ".data", *IMAGE_SUFFIXES}
+            ):
                 if split_named(inner[0].name):
                     break
                 root = inner[0]

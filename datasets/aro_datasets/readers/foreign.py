@@ -23,7 +23,7 @@ _JSON = {
     "VGG Image Annotator (VIA) JSON": ('"(_via_[a-z_]+|shape_attributes|file_attributes)"',),
     "Label Studio JSON": ('"(from_name|rectanglelabels|polygonlabels|original_width|completed_by)"',),
     "CreateML JSON": ('"coordinates"', '"annotations?"', '"(image|imagefilename|imageurl)"'),
-    "Supervisely JSON": ('"(classtitle|geometrytype)"|"classes".*"shape"|"tags".*"size".*"objects"',),
+    "Supervisely JSON": ('"(classtitle|geometrytype)"|"classes".*"shape"|\\A(?=.*"tags")(?=.*"size").*"objects"',),
     "Datumaro JSON": ('"items"', '"(label_id|categories)"'),
     "Labelbox JSON": ('"(data_row|datarow id|labeled data)"',),
     "VoTT JSON": ('"assets?"', '"regions"'),
@@ -114,14 +114,32 @@ def refuse_other_labels(files: list[Path]) -> None:
 
 def other_input(files: list[Path]) -> str | None:
     """What files that make no dataset are instead, with the remedy."""
-    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-    readable = [file for file in files if file.suffix.lower() in _BY_CONTENT]
     return (
-        other_labels(readable)
-        or _masks(images)
+        other_labels([file for file in files if file.suffix.lower() in _BY_CONTENT])
+        or _masks(_images(files))
         or other_labels(files)
         or next(filter(None, map(_not_an_image, files)), None)
-        or _unlabelled(images)
+    )
+
+
+def unlabelled_images(files: list[Path]) -> str | None:
+    """What to say of images among which no format was recognised."""
+    images = _images(files)
+    stems = {image.stem for image in images}
+    for file in files:
+        if file.stem in stems and file.suffix.lower() in _BY_CONTENT and read_start(file).strip():
+            return f"{file} is named as an image is, but is in no format that is read. {_CONVERT}"
+    names = sorted({image.parent.name for image in images})
+    classes = [name for name in names if not split_named(name) and name.lower() not in IMAGE_FOLDERS]
+    if len(classes) > 1:
+        return (
+            f"It has folders of images ({', '.join(classes[:3])}) and no labels, as for classification. "
+            "A detector needs boxes: draw them, and export COCO, YOLO or Pascal VOC."
+        )
+    return (
+        f"It has images, such as {images[0]}, and no labels. Add them in COCO, YOLO or Pascal VOC."
+        if images
+        else None
     )
 
 
@@ -176,12 +194,5 @@ def _masks(images: list[Path]) -> str | None:
     return None
 
 
-def _unlabelled(images: list[Path]) -> str | None:
-    names = sorted({image.parent.name for image in images})
-    classes = [name for name in names if not split_named(name) and name.lower() not in IMAGE_FOLDERS]
-    if len(classes) > 1:
-        return (
-            f"It has folders of images ({', '.join(classes[:3])}) and no labels, as for classification. "
-            "A detector needs boxes: draw them, and export COCO, YOLO or Pascal VOC."
-        )
-    return f"{images[0]} is an image, and no labels were found for it." if images else None
+def _images(files: list[Path]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]

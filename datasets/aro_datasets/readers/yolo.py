@@ -11,7 +11,7 @@ from aro_datasets.readers.foreign import label_format, refuse_other_labels
 from aro_datasets.readers.listing import Entry, Listing
 from aro_datasets.readers.pairing import check_shared, label_stems, note_backgrounds, note_unused, pair_by_name
 from aro_datasets.readers.yolo_classes import LABEL_FOLDERS, choose_classes, is_names_file
-from aro_datasets.readers.yolo_description import description_file, read_description
+from aro_datasets.readers.yolo_description import darknet_file, description_file, read_description
 from aro_datasets.readers.yolo_images import SplitImages
 from aro_datasets.readers.yolo_labels import LabelFiles, count_classes, numeric_rows
 
@@ -36,7 +36,8 @@ def has_labels(source: Path) -> bool:
 
 
 def read(source: Path, findings: Findings) -> Listing:
-    file, root = description_file(source), source if source.is_dir() else source.parent
+    file = description_file(source) or darknet_file(source)
+    root = source if source.is_dir() else source.parent
     description = read_description(file, given=file == source) if file else {}
     splits = SplitImages(root, file, findings).by_split(description)
     labels = _label_files(splits, root, findings)

@@ -16,6 +16,10 @@ LABEL_FOLDERS = ("labels", "label", "annotations", "ann", "txt")
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels", "names.txt")
+_LIKELY_NAME_FILES = (
+    *("labels.txt", "label_list.txt", "labelmap.txt", "class_names.txt", "classnames.txt", "class_list.txt"),
+    *("classes.labels", "predefined_classes.txt"),
+)
 _YAML_NOTHING = ("", "null", "~", "None")
 
 
@@ -25,11 +29,7 @@ def is_names_file(path: Path) -> bool:
 
 def names_files(source: Path) -> Iterator[list[Path]]:
     """Those at the top, then those of each level below, where labelling tools leave a copy in each folder."""
-    level = [source]
-    for _ in range(3):
-        if files := _names_files_in(level):
-            yield files
-        level = [folder for parent in level for folder in subfolders(parent) if _is_part_of_layout(folder.name)]
+    return filter(None, map(_names_files_in, _levels(source)))
 
 
 def read_names(file: Path) -> list[str]:
@@ -46,13 +46,16 @@ def choose_classes(
 ) -> list[str] | None:
     """The description's list, or else the topmost names file's. Every other list is compared with it."""
     levels = [*names_files(root), _names_files_in(sorted(label_folders))]
-    lists = {path: read_names(path) for level in levels for path in level}
+    lists = _readable([path for level in levels for path in level], "names" in description, findings)
+    others = _other_lists(root, file)
+    if not (any(lists.values()) or "names" in description):
+        levels, lists = [list(others)], others
     count = _stated_count(description, file)
     if "names" in description:
         chosen, classes = file, _stated_names(description, file)
     elif any(lists.values()):
-        top = next(level for level in levels if any(lists[path] for path in level))
-        chosen = max(top, key=lambda path: len(lists[path]))  # A tool's list grows as labelling goes on.
+        top = next(level for level in levels if any(map(lists.get, level)))
+        chosen = max(top, key=lambda path: len(lists.get(path, [])))  # A tool's list grows as labelling goes on.
         classes = lists[chosen]
         for path, names in lists.items():
             if _reordered(classes, names) or (path in top and not _starts_with(classes, names)):
@@ -65,17 +68,52 @@ def choose_classes(
     if count not in (None, len(classes)):
         named = "`names`" if chosen == file else chosen
         raise AroError(f"{file}: `nc` does not match the {len(classes)} classes in {named}. Correct or remove it.")
-    for path in files_in(root, YAML_SUFFIXES):
-        with suppress(AroError):  # It describes something else.
-            if path != file:
-                lists[path] = _stated_names(read_keys(path), path)
-    for path, names in lists.items():
+    for path, names in (lists | others).items():
         if names != classes:
             how = "in another order" if _reordered(classes, names) else "differently"
             findings.note(
                 f"files that list the classes {how}, overruled by {chosen.name}", f"{path}: {_shown(names)}"
             )
     return classes
+
+
+def _readable(files: list[Path], settled: bool, findings: Findings) -> dict[Path, list[str]]:
+    """Only the first must be, and only if the classes are not `settled`."""
+    lists = {}
+    for file in dict.fromkeys(files):
+        try:
+            lists[file] = read_names(file)
+        except AroError as error:
+            if file == files[0] and not settled:
+                raise
+            findings.note("lists of classes that cannot be read, passed over", error)
+    return lists
+
+
+def _other_lists(root: Path, description: Path) -> dict[Path, list[str]]:
+    """In other YAML files, and in text files whose names suggest a list of classes."""
+    lists = {}
+    for folder in (folder for level in _levels(root) for folder in level):
+        for path in files_in(folder, {".txt", ".labels"}):
+            if path.name.lower() in _LIKELY_NAME_FILES:
+                with suppress(AroError):
+                    lists[path] = _only_names(read_names(path))
+        for path in files_in(folder, YAML_SUFFIXES):
+            with suppress(AroError):  # It describes something else.
+                lists[path] = [] if path == description else _stated_names(read_keys(path), path)
+    return {path: names for path, names in lists.items() if names}
+
+
+def _only_names(lines: list[str]) -> list[str]:
+    """Nothing, if they are paths, boxes or a table."""
+    return [] if any(re.search(r"[.:,/\\{]|^\d+\s", line) for line in lines) else lines
+
+
+def _levels(source: Path) -> Iterator[list[Path]]:
+    level = [source]
+    for _ in range(3):
+        yield level
+        level = [folder for parent in level for folder in subfolders(parent) if _is_part_of_layout(folder.name)]
 
 
 def _stated_names(description: dict[str, Any], file: Path) -> list[str]:

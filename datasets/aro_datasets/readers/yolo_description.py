@@ -16,6 +16,7 @@ _TRAINING_KEYS = (
 
 
 def description_file(source: Path) -> Path | None:
+    """A .data file without a names file beside it may describe a subfolder, and is left to `darknet_file`."""
     if source.is_file():
         return source if source.suffix.lower() in (*YAML_SUFFIXES, ".data") or is_names_file(source) else None
     if usual := child(source, "data.yaml", "data.yml", "dataset.yaml", "dataset.yml"):
@@ -30,8 +31,12 @@ def description_file(source: Path) -> Path | None:
     if others:
         return others[0]
     names = next(names_files(source), [None])[0]
-    darknet = files_in(source, {".data"})
-    return darknet[0] if len(darknet) == 1 and (names or "classes" in read_start(darknet[0])) else names
+    return names and (darknet_file(source) or names)
+
+
+def darknet_file(source: Path) -> Path | None:
+    files = files_in(source, {".data"})
+    return files[0] if len(files) == 1 and "=" in read_start(files[0]) else None
 
 
 def read_description(file: Path, given: bool) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from aro_datasets.readers.yolo_columns import Columns, long_rows, six_columns
 from aro_datasets.text import read_lines
 
 MAX_CLASSES = 100_000
+_LONG = range(6, 1 << 30)
 _SAMPLED_ROWS, _ROWS_OF_A_FILE, _STRIDE = 400, 20, 97
 
 
@@ -61,11 +62,16 @@ class LabelFiles:
 
     @cached_property
     def _six(self) -> Columns:
+        if self._sample(_LONG) and self._long.taken == slice(None):
+            return Columns()  # Among plain polygons, it is one that was cut short.
         return six_columns(self._sample(range(5, 6)))
 
     @cached_property
     def _long(self) -> Columns:
-        return long_rows(self._sample(range(6, 1 << 30)))
+        columns = long_rows(self._sample(_LONG))
+        if columns.taken == slice(-1) and self._sample(range(4, 5)):
+            return Columns()  # Among plain boxes, it is two that lack a line break.
+        return columns
 
     def _sample(self, lengths: range) -> list[list[float]]:
         """Rows with so many values after the class, from all over the dataset."""
