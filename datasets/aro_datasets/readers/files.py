@@ -85,7 +85,7 @@ def files_except(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return [path for path, ending in _contents(folder) if ending not in suffixes and path.is_file()]
 
 
-def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def files_under(folder: Path, suffixes: Collection[str], ordered: bool = True) -> list[Path]:
     files: list[Path] = []
     pending, seen = [(folder, 0)], set()
     while pending:
@@ -97,7 +97,7 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
             below = subfolders(current)
             files += filterfalse(set(below).__contains__, files_in(current, suffixes))
             pending += [(path, depth + 1) for path in below]
-    return sorted(files)
+    return sorted(files) if ordered else files
 
 
 def survey(place: Path) -> list[Path]:

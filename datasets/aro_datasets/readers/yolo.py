@@ -80,8 +80,8 @@ def _unused(used: set[Path], folders: set[Path], root: Path) -> list[Path]:
         for above in (folder, *folder.parents)
         if above.name.lower() in LABEL_FOLDERS and above.parent.is_relative_to(root)
     }
-    files = {file for folder in folders for file in files_in(folder, {".txt"})}
-    unused = sorted(files.union(*(files_under(top, {".txt"}) for top in tops)) - used)
+    files = {file for top in tops for file in files_under(top, {".txt"}, ordered=False)}
+    unused = sorted(files.union(*(files_in(folder, {".txt"}) for folder in folders)) - used)
     return [file for file in unused if not (is_names_file(file) or file.name.lower() in _LIST_FILES)]
 
 
