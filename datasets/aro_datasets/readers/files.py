@@ -1,5 +1,6 @@
 """The file look-ups that readers share. Letter case never matters, since it does not on Windows and macOS."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict, deque
@@ -31,6 +32,8 @@ class _View:
     def __init__(self, files: UserFiles) -> None:
         self.files = files
         self.contents: dict[Path, list[tuple[Path, str]]] = {}
+        self.partial: set[Path] = set()
+        """The folders of which something was left out."""
         self.folders: dict[Path, list[Path]] = {}
         self.names: dict[Path, dict[str, Path]] = {}
 
@@ -55,8 +58,11 @@ def looking_at(files: UserFiles) -> Iterator[None]:
 
 def accept_outputs_at(place: Path) -> None:
     """For a folder that the dataset's own file names: it is read even if we wrote it."""
-    (files := _view.get().files).name(place)
-    _view.set(_View(files))
+    (view := _view.get()).files.name(place)
+    while view.partial:
+        folder = view.partial.pop()
+        for known in (view.contents, view.folders, view.names):
+            known.pop(folder, None)
 
 
 def _contents(folder: Path) -> list[tuple[Path, str]]:
@@ -64,6 +70,8 @@ def _contents(folder: Path) -> list[tuple[Path, str]]:
     view = _view.get()
     if folder not in view.contents:
         paths = view.files.within(folder) if folder.is_dir() else []
+        if folder.is_dir() and len(paths) < len(os.listdir(folder)):  # noqa: PTH208  # Paths are slow to make.
+            view.partial.add(folder)
         view.contents[folder] = [(path, path.suffix.lower()) for path in paths]
     return view.contents[folder]
 
@@ -176,6 +184,8 @@ class ImageIndex:
         if wanted and wanted in self._splits:
             own = [image for image in found if self._split_of(image) == wanted]
             found = own or [image for image in found if not self._split_of(image)]
+        if len(found) == 1:
+            return found[0]
         longest = max((_common_tail(image, stated) for image in found), default=0)
         found = [image for image in found if _common_tail(image, stated) == longest]
         if len(found) > 1:
