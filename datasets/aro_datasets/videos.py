@@ -8,6 +8,7 @@ from typing import cast
 
 import cv2
 
+from aro_datasets.containers import is_broken
 from aro_datasets.enhancement import Image
 from aro_datasets.errors import AroError
 from aro_datasets.text import as_unicode
@@ -48,6 +49,8 @@ class Video:
             self.faults.append(
                 f"{self._path}: it is cut or damaged. Only {last + 1} of its {stated} frames could be reached."
             )
+        elif not damaged and self._path.is_file() and is_broken(self._path):
+            self.faults.append(f"{self._path}: it is cut or damaged. {last + 1} frames could be read.")
 
     def _lacks_frames(self, stated: int, last_seconds: float) -> bool:
         """A sound video too gives fewer frames than it states, if its rate varies or an editor has hidden some."""

@@ -59,6 +59,17 @@ def test_a_cut_video_is_named(tmp_path, name, codec):
     assert "of its 200 frames" in faults
 
 
+@pytest.mark.parametrize(("name", "codec"), [*KINDS[3:], ("a.m2ts", "mp4v"), ("a.flv", "FLV1"), ("a.wmv", "WMV2")])
+def test_a_short_cut_and_a_hole_that_the_decoder_passes_over_are_named(tmp_path, name, codec):
+    data = (path := video(tmp_path / name, codec)).read_bytes()
+    assert not read(path)[1]
+    path.write_bytes(data[: len(data) * 97 // 100])
+    assert "cut or damaged" in read(path)[1]
+    if name != "a.wmv":
+        path.write_bytes(data[:20_000] + bytes(20_000) + data[40_000:])
+        assert "damaged" in read(path)[1]
+
+
 def test_an_mp4_whose_index_points_past_its_end_is_named(tmp_path):
     """As a cut leaves one that has its index first."""
     path = video(tmp_path / "a.mp4", "mp4v")
