@@ -20,7 +20,7 @@ from aro_cluster.run.spec import RunSpec, load_spec
 from aro_cluster.run.state import Run
 from aro_cluster.run.status import Status, current_status
 from aro_cluster.run.tables import Tables
-from aro_datasets.dataset import Dataset, NoData
+from aro_datasets.dataset import Dataset, NoData, Splitting
 from aro_datasets.errors import AroError
 from aro_datasets.store import is_remote, open_store
 
@@ -141,7 +141,7 @@ def _spec(file: Place | None, settings: dict[str, Any]) -> RunSpec:
 def _dataset(data: Place | None, spec: RunSpec) -> Dataset:
     if data is None and not spec.tunes_function:
         raise AroError("Give the dataset, with --data.")
-    return NoData() if data is None else read_dataset(os.fspath(data))
+    return NoData() if data is None else read_dataset(os.fspath(data), Splitting(spec.group, spec.resplit))
 
 
 def _jobs_at(address: str | None, detach: bool) -> "Jobs | None":

@@ -1,11 +1,15 @@
 """aro data inspect, aro data shard, aro data yolo"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from aro_cluster.cli.options import OUTPUT_FOLDER, json_option
+from aro_cluster.cli.options import OUTPUT_FOLDER, given, json_option, splitting_flags
 from aro_cluster.display.output import note, progress_bar, result, result_json
+
+if TYPE_CHECKING:
+    from aro_datasets.dataset import Splitting
 
 
 @click.group()
@@ -22,7 +26,8 @@ def data() -> None:
 @click.argument("src")
 @json_option
 @click.option("--plots", type=OUTPUT_FOLDER, help="Draw labels.png and samples.jpg into this folder.")
-def inspect(src: str, as_json: bool, plots: Path | None) -> None:
+@splitting_flags
+def inspect(src: str, as_json: bool, plots: Path | None, **flags: Any) -> None:
     """Show what was read from SRC, and what was wrong with it.
 
     \b
@@ -31,7 +36,7 @@ def inspect(src: str, as_json: bool, plots: Path | None) -> None:
     """
     from aro_cluster.display.data import open_with_progress, summary_lines
 
-    dataset = open_with_progress(src)
+    dataset = open_with_progress(src, _splitting(flags))
     summary = dataset.summary
     if as_json:
         result_json(summary)
@@ -56,7 +61,8 @@ def inspect(src: str, as_json: bool, plots: Path | None) -> None:
 @data.command()
 @click.argument("src")
 @click.argument("dest")
-def shard(src: str, dest: str) -> None:
+@splitting_flags
+def shard(src: str, dest: str, **flags: Any) -> None:
     """Write SRC as Parquet shards to DEST, a folder or s3://bucket/prefix.
 
     \b
@@ -68,7 +74,7 @@ def shard(src: str, dest: str) -> None:
     from aro_datasets.store import open_store
 
     store = open_store(dest)
-    dataset = read_dataset(src)
+    dataset = read_dataset(src, _splitting(flags))
     with progress_bar("Sharding", dataset.summary.image_count) as advance:
         shards = write_shards(dataset, store, advance).manifest.shards
     result(f"{dataset.summary.image_count} images in {sum(map(len, shards.values()))} shards at {store.location}")
@@ -77,7 +83,8 @@ def shard(src: str, dest: str) -> None:
 @data.command()
 @click.argument("src")
 @click.argument("folder", type=OUTPUT_FOLDER)
-def yolo(src: str, folder: Path) -> None:
+@splitting_flags
+def yolo(src: str, folder: Path, **flags: Any) -> None:
     """Write SRC as the YOLO folder that Ultralytics' trials train on.
 
     \b
@@ -87,4 +94,10 @@ def yolo(src: str, folder: Path) -> None:
     from aro_cluster.display.data import read_dataset
     from aro_datasets.yolo_folder import replace_yolo
 
-    result(str(replace_yolo(read_dataset(src), folder.absolute())))
+    result(str(replace_yolo(read_dataset(src, _splitting(flags)), folder.absolute())))
+
+
+def _splitting(flags: dict[str, Any]) -> "Splitting":
+    from aro_datasets.dataset import Splitting
+
+    return Splitting(**given(flags))

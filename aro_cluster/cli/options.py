@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from aro_detector.hyperparameters import HYPERPARAMETERS
+from aro_detector.settings import TrainOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -36,6 +37,14 @@ def flags_of(kind: type[msgspec.Struct], without: Container[str] = ()) -> Callab
         return command
 
     return decorate
+
+
+def splitting_flags(command: Command) -> Command:
+    """--group and --resplit, for a command that has no other settings."""
+    for field in msgspec.structs.fields(TrainOptions):
+        if field.name in ("group", "resplit"):
+            command = _flag(field)(command)
+    return command
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:

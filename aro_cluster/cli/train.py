@@ -25,6 +25,7 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
       aro train --data my-dataset --hyp best.yaml --epochs 100 --out runs/final
     """
     from aro_cluster.display.data import read_dataset
+    from aro_datasets.dataset import Splitting
     from aro_datasets.store import is_remote
     from aro_detector.hyp_file import load_train_settings
     from aro_detector.training_folder import BEST, LAST, TrainingFolder
@@ -32,7 +33,7 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
     if is_remote(out):
         raise click.UsageError("--out must be a local folder.")
     settings = load_train_settings(hyp, given(flags))
-    training = TrainingFolder(read_dataset(data), settings, Path(out))
+    training = TrainingFolder(read_dataset(data, Splitting(settings.group, settings.resplit)), settings, Path(out))
     runtime, before = training.runtime, len(training.curve)
     note(
         f"Training {settings.model} for {settings.epochs} epochs at {settings.imgsz} px on {runtime.device_name} "

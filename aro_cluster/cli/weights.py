@@ -24,23 +24,29 @@ imgsz_option = click.option("--imgsz", type=int, help="Image size in pixels. By 
 @click.command("eval")
 @click.argument("weights")
 @data_option
-@click.option("--split", default="val", show_default=True, help="train, val or test.")
+@click.option(
+    "--split", help="train, val or test. By default val, or the only split, or all of a dataset without any."
+)
 @imgsz_option
 @click.option("--out", type=OUTPUT_FOLDER, help="A folder for the PR and F1 curves and the confusion matrix.")
 @json_option
-def evaluate(weights: str, data: str, split: str, imgsz: int | None, out: Path | None, as_json: bool) -> None:
+def evaluate(
+    weights: str, data: str, split: str | None, imgsz: int | None, out: Path | None, as_json: bool
+) -> None:
     """Score WEIGHTS on a dataset: COCO's mAP, each class's scores, and the model's size and speed.
 
     \b
     Example:
       aro eval runs/final/best.pt --data my-dataset --split test --out runs/final-test
     """
-    from aro_cluster.display.data import read_dataset
+    from aro_cluster.display.data import announced, open_with_progress
     from aro_datasets.outputs import OutputFolder
     from aro_detector import evaluation
 
     folder = out and OutputFolder(out, "eval")
-    scored = evaluation.evaluate(_load(weights, imgsz), read_dataset(data), split, imgsz)
+    loaded = _load(weights, imgsz)
+    dataset = announced(open_with_progress(data).for_scoring(split, loaded.trained_on))
+    scored = evaluation.evaluate(loaded, dataset, split, imgsz)
     if folder:
         from aro_detector.plots import evaluation_plots
 
@@ -156,6 +162,9 @@ def _summary(scored: "Evaluation") -> list[str]:
         figures = scores.map50, scores.map50_95, scores.precision, scores.recall, scores.f1
         return [name, boxes, *(f"{figure:.3f}" for figure in figures)]
 
+    origin = (
+        "the best for the mean F1 on val" if scored.confidence_from == "val" else "the default of `aro predict`"
+    )
     rows = [row(each.name, each.boxes, each) for each in scored.classes]
     total = row("all", sum(each.boxes for each in scored.classes), scored)
     return [
@@ -163,7 +172,7 @@ def _summary(scored: "Evaluation") -> list[str]:
         "",
         *table([["", "boxes", "AP50", "AP50-95", "precision", "recall", "F1"], *rows, total]),
         "",
-        f"Precision, recall and F1 are at confidence {scored.confidence:.2f}, the best for the mean F1 on val.",
+        f"Precision, recall and F1 are at confidence {scored.confidence:.2f}, {origin}.",
         *scored.remarks,
         f"{scored.parameters:,} parameters, {scored.gflops:.2f} GFLOPs at {scored.imgsz} px, "
         f"{scored.fps:.0f} frames a second on {scored.device}",

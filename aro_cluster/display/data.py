@@ -1,24 +1,29 @@
 """Reading a dataset, with its progress and what was found."""
 
 from aro_cluster.display.output import note, progress_bar, table
-from aro_datasets.dataset import Dataset, Summary
+from aro_datasets.dataset import Dataset, Splitting, Summary
 from aro_datasets.shards import open_dataset
 
 
-def open_with_progress(source: str) -> Dataset:
+def open_with_progress(source: str, splitting: Splitting | None = None) -> Dataset:
     with progress_bar("Checking images") as advance:
-        return open_dataset(source, advance)
+        return open_dataset(source, advance, splitting)
 
 
-def read_dataset(source: str) -> Dataset:
-    """Open a dataset for use, and say what was corrected in it."""
-    dataset = open_with_progress(source)
+def read_dataset(source: str, splitting: Splitting | None = None) -> Dataset:
+    return announced(open_with_progress(source, splitting))
+
+
+def announced(dataset: Dataset) -> Dataset:
+    """Refuse a dataset with errors. Of any other, say what it holds, what was corrected, and what leaks."""
     dataset.refuse_errors()
     summary = dataset.summary
     counts = ", ".join(f"{each.images} {split}" for split, each in summary.splits.items())
     note(f"Data: {counts} images; {len(summary.classes)} classes.")
     for each in summary.notes:
         note(f"  {each.what}: {each.count}")
+    for leak in summary.leaks:
+        note(leak)
     return dataset
 
 
@@ -37,6 +42,8 @@ def summary_lines(summary: Summary) -> list[str]:
     lines = [f"Format: {summary.format}", "", *table([[name, *cells] for name, cells in rows])]
     for each in summary.notes:
         lines += ["", f"{each.what.capitalize()}: {each.count}", *(f"  {place}" for place in each.examples)]
+    if summary.leaks:
+        lines += ["", *summary.leaks]
     if summary.errors:
         lines += ["", "Errors:", *(f"  {error}" for error in summary.errors)]
     return lines

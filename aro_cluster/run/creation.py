@@ -1,10 +1,12 @@
 """Starting a run, or finding that the same command has started it before."""
 
 import math
+import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from aro_cluster.objectives import user_code
 from aro_cluster.objectives.kinds import objective_kind
@@ -42,18 +44,22 @@ def create_or_reopen(
     parameters, defaults = kind.space(spec, dataset.summary)
     if start := kind.starting_file(spec):
         key = content_key(_WEIGHTS_FOLDER, start.data, start.suffix)
-        spec = msgspec.structs.replace(spec, weights=key, model=start.model)
+        spec = replace(spec, weights=key, model=start.model)
     if spec.earlier_run:
-        spec = msgspec.structs.replace(spec, earlier_run=open_store(spec.earlier_run).location)
+        spec = replace(spec, earlier_run=open_store(spec.earlier_run).location)
     source = user_code.archive_of(spec.trainer) if spec.tunes_function else None
     run, earlier = Run.find(store), []
     if run:
+        dataset = dataset.as_stored(run.shards.manifest.summary.fingerprint)
         _refuse_other_search(run, spec, dataset, source)
     elif set(store.names()) - {DATA_FOLDER, _WEIGHTS_FOLDER, _CODE_FOLDER, journal.FOLDER}:
         raise AroError(f"{store.location} holds other files and no run. Give a new or empty place for --out.")
     elif spec.earlier_run:
         earlier = earlier_settings(spec, parameters, defaults)
     shards = _place_shards(dataset, store, on_images)
+    if run:  # Its images stay scaled as its first trials saw them.
+        summary = replace(shards.manifest.summary, sample_range=run.shards.manifest.summary.sample_range)
+        shards = replace(shards, manifest=replace(shards.manifest, summary=summary))
     if start:
         publish(store, _WEIGHTS_FOLDER, start.data, start.suffix)
     code = publish(store, _CODE_FOLDER, source, ".zip") if source else None
@@ -89,9 +95,7 @@ def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: byte
         "early_stop": spec.early_stop == bool(run.search.checkpoints),
         "final_epochs": spec.proof_epochs == run.spec.proof_epochs,
     }
-    spec = msgspec.structs.replace(
-        spec, **{name: getattr(run.spec, name) for name, same in agrees.items() if same}
-    )
+    spec = replace(spec, **{name: getattr(run.spec, name) for name, same in agrees.items() if same})
     found = list(differences(msgspec.to_builtins(run.spec), msgspec.to_builtins(spec)))
     found += _data_differences(run.shards.manifest.summary, dataset.summary)
     # Until a trial has given a result, the code may be mended.
@@ -100,7 +104,8 @@ def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: byte
     if found:
         raise AroError(
             listed(f"{run.store.location} holds a different search:", found)
-            + "\nGive another --out, or go on with that search: `aro resume`. --budget or --time extends it."
+            + "\nGo on with that search with `aro resume`, which --budget or --time extends. Or give another --out"
+            + f", and start from its best settings with --from {shlex.quote(run.store.location)}."
         )
     refuse_second_driver(run)
 

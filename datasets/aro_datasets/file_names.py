@@ -55,7 +55,11 @@ def steps_by_pattern(names: Sequence[Name]) -> Iterator[tuple[bool, list[Step]]]
             patterns[_NUMBER.sub("#", name.source)].append((name.folder, numbers, index))
     for pattern, images in patterns.items():
         changes = [
-            (earlier, later, next(place for place, (a, b) in enumerate(zip(before, after, strict=False)) if a != b))
+            (
+                earlier,
+                later,
+                next(place for place, (a, b) in enumerate(zip(before, after, strict=False)) if a != b),
+            )
             for (folder, before, earlier), (other, after, later) in itertools.pairwise(sorted(images))
             if folder == other and before != after and len(before) == len(after)
         ]

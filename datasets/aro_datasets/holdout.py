@@ -62,7 +62,7 @@ def _fifths(images: Sequence[CheckedImage], groups: Indices) -> Indices:
     """Cuts the large groups in the order of their names. Holding out the end of a sequence takes only one cut."""
     parts, pieces = round(1 / SHARE), groups * round(1 / SHARE)
     for group in np.flatnonzero(np.bincount(groups) > _PIECE_SHARES[0] * len(images)):
-        paths = {index: str(images[index].path) for index in np.flatnonzero(groups == group)}
+        paths = {index: str(images[index].path) for index in np.flatnonzero(groups == group).tolist()}
         order = sorted(paths, key=lambda index: (len(paths[index]), paths[index]))
         pieces[order] += np.arange(len(order)) * parts // len(order)
     return pieces
@@ -86,7 +86,7 @@ def _classes_in(images: Sequence[CheckedImage]) -> csr_array:
 
 
 def _choose(sizes: Indices, contents: csr_array, order: Indices, most_share: float) -> Mask:
-    """Takes groups in `order`: one for each class from the rarest, up to `most_share`, then enough for the share."""
+    """Takes groups in `order`: one a class from the rarest, up to `most_share`, then enough for the share."""
     chosen, totals = np.zeros(len(sizes), np.bool_), contents.sum(0)
     held, size, count = np.zeros_like(totals), 0, sizes.sum()
     target = max(1, round(SHARE * count))

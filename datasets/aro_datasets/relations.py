@@ -107,15 +107,19 @@ class Relations:
 
     def _with_alike(self, links: Links, copies: Links, among: Indices, number: Indices) -> Links:
         """Each search links an image to its best match that is not yet connected to it, as in Boruvka's method."""
-        sets, is_footage = copies.components(len(among)), False
+        sets, is_footage, series = copies.components(len(among)), False, links.components(len(among))
         for seed in range(_SEARCHES):
             image, other, correlation = self._pictures.best_matches(among, sets[number], seed)
             likeness = self._likeness(correlation)
             similar = (likeness >= _SIMILAR_PICTURE) | (correlation >= _SAME_PICTURE)
-            is_footage |= not seed and similar.mean() >= 0.5
+            if not seed and (is_footage := similar.mean() >= 0.5):
+                # Under a fixed camera the next frame is no closer than any other, so its number must tell.
+                links = links._replace(weight=np.where(links.weight == NUMBERED, LIKELY, links.weight))
+            apart = series[number[image]] != series[number[other]]
             weight = np.select(
-                [likeness >= _SAME_PICTURE, similar, is_footage & (likeness >= _SAME_SCENE)],
-                [CERTAIN, LIKELY if is_footage else POSSIBLE, POSSIBLE],
+                [likeness >= _SAME_PICTURE, is_footage & similar & apart],
+                [CERTAIN, LIKELY],
+                POSSIBLE * (similar | (is_footage & (likeness >= _SAME_SCENE))),
             )
             links = _joined([links, Links(number[image], number[other], weight).where(weight > 0)])
             known = _joined([copies, links.where(links.weight >= LIKELY)])

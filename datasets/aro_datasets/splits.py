@@ -77,11 +77,19 @@ class Splitter:
             relatives = self._relations.relatives(images, others, groups)
             for index, relative in zip(images[relatives >= 0], relatives[relatives >= 0], strict=True):
                 image, other = self.images[index], self.images[relative]
-                what = f"that are {role} images too" if image.digest == other.digest else f"related to {role} images"
+                what = (
+                    f"that are {role} images too" if image.digest == other.digest else f"related to {role} images"
+                )
                 sign = "=" if image.digest == other.digest else "~"
-                findings.note(f"{split} images {what}, which flatters the scores", f"{image.path} {sign} {other.path}")
+                findings.note(
+                    f"{split} images {what}, which flatters the scores", f"{image.path} {sign} {other.path}"
+                )
             if count := int((relatives >= 0).sum()):
-                kinds = "a copy, a near-duplicate or a neighbouring frame" if groups is None else "a copy or their group"
+                kinds = (
+                    "a copy, a near-duplicate or a neighbouring frame"
+                    if groups is None
+                    else "a copy or their group"
+                )
                 sentences.append(
                     f"{count} of {len(images)} {_ROLES[split]} images ({count / len(images):.0%}) have {kinds} "
                     f"among the {role} images, which flatters the scores."
@@ -101,7 +109,9 @@ class Splitter:
         paths = [image.path for image in self.images]
         matches = [search(path.name) or search(path.as_posix().removeprefix(prefix)) for path in paths]
         if not any(matches):
-            raise AroError(f"--group matches no image's name or path, such as {paths[0].as_posix().removeprefix(prefix)}.")
+            raise AroError(
+                f"--group matches no image's name or path, such as {paths[0].as_posix().removeprefix(prefix)}."
+            )
         for path, match in zip(paths, matches, strict=True):
             if not match:
                 findings.note("images that --group does not match, each a group of its own", path)

@@ -57,7 +57,7 @@ class Thumbnails:
         return np.asarray((even + np.abs(odd)) / _UNIT**2)
 
     def best_matches(self, among: Indices, sets: Indices, seed: int) -> Matches:
-        """For each image of `among`, the one in another of the `sets` whose pattern correlates best, mirrored or not.
+        """For each of `among`, the image in another of the `sets` that correlates best, mirrored or not.
 
         Past `is_exact`, an image is compared only with a block of similar ones, which depends on the `seed`.
         """

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from aro_datasets.dataset import Dataset
+from aro_datasets.dataset import Dataset, TrainedOn
 from aro_datasets.decoded import DecodedSplit
 from aro_datasets.environment import gibibytes
 from aro_detector.anchors import fit_anchors
@@ -133,6 +133,7 @@ class TrainingData:
 
     def __init__(self, dataset: Dataset, imgsz: int, device: torch.device, enhancement: str = "none") -> None:
         self.classes, self.imgsz = dataset.summary.classes, imgsz
+        self.trained_on = TrainedOn(dataset.summary.fingerprint, dataset.summary.splitting)
         self._dataset, self._device = dataset, device
         self._memory_left = gibibytes("ARO_IMAGE_MEMORY", int(_DEFAULT_MEMORY_SHARE * free_memory(device)))
         self._images: dict[str, Images] = {}

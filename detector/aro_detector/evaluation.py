@@ -5,7 +5,7 @@ import statistics
 import timeit
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -24,6 +24,7 @@ from aro_detector.memory import as_memory_error
 from aro_detector.metrics import Breakdown, Curves, Scorer, Scores
 from aro_detector.prediction import Predictor
 from aro_detector.runtime import device_name
+from aro_detector.settings import DEFAULT_CONFIDENCE
 from aro_detector.weights import Weights
 from aro_detector.workshop import WORKSHOP
 
@@ -42,7 +43,8 @@ class ClassScores(Scores, frozen=True):
 class Evaluation(Scores, frozen=True):
     split: str
     confidence: float
-    """Chosen on the validation split."""
+    confidence_from: Literal["val", "default"]
+    """It is chosen on the validation split, if there is one."""
     classes: list[ClassScores]
     """Those that have boxes in the split."""
     confusion: dict[str, Any]
@@ -56,23 +58,28 @@ class Evaluation(Scores, frozen=True):
 
 
 @as_memory_error()
-def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int | None = None) -> Evaluation:
+def evaluate(weights: Weights, dataset: Dataset, split: str | None = None, imgsz: int | None = None) -> Evaluation:
     """At the size the weights were trained at, unless another is given."""
     classes, predictor = dataset.summary.classes, Predictor(weights, imgsz)
+    splits, sample_range = dataset.summary.splits, weights.range_for(dataset.summary.sample_range)
+    split = split or next(
+        (name for name in ("val", "test", "all") if name in splits and splits[name].images), "val"
+    )
     to_dataset_label = _label_map(weights.classes, dataset.summary, split)
 
     def scored(name: str, confidence: float | None) -> tuple[Scorer, Breakdown]:
-        decoded = DecodedSplit(dataset, name, predictor.imgsz, weights.enhance)
-        if not dataset.summary.splits[name].boxes:
+        if name in splits and not splits[name].boxes:
             raise AroError(f"The {name} split has no boxes to score against.")
+        decoded = DecodedSplit(dataset, name, predictor.imgsz, weights.enhance, sample_range)
         detections = detect_split(predictor, decoded)
         detections[:, -1] = np.take(to_dataset_label, detections[:, -1].astype(int))
         scorer = Scorer(decoded.annotations, len(classes))
         return scorer, scorer.break_down(detections[detections[:, -1] >= 0], confidence)
 
     # A threshold that is chosen on the split that it is judged on flatters.
-    confidence = None if split == "val" else scored("val", None)[1].confidence
-    scorer, found = scored(split, confidence)
+    has_val = "val" in splits and splits["val"].boxes > 0
+    confidence = scored("val", None)[1].confidence if has_val and split != "val" else DEFAULT_CONFIDENCE
+    scorer, found = scored(split, None if split == "val" else confidence)
     by_class = [
         ClassScores(
             **msgspec.structs.asdict(scores),
@@ -86,6 +93,7 @@ def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int 
         **msgspec.structs.asdict(found.overall),
         split=split,
         confidence=found.confidence,
+        confidence_from="val" if has_val else "default",
         classes=by_class,
         confusion={"classes": [*classes, "background"], "counts": found.confusion},
         parameters=sum(each.numel() for each in predictor.model.parameters()),
@@ -93,13 +101,14 @@ def evaluate(weights: Weights, dataset: Dataset, split: str = "val", imgsz: int 
         fps=_frames_a_second(predictor, dataset, split),
         imgsz=predictor.imgsz,
         device=device_name(predictor.device),
-        remarks=list(_remarks(by_class, dataset.summary, split)),
+        remarks=list(_remarks(by_class, weights, dataset.summary, split)),
     )
 
 
 def score_split(weights: Weights, dataset: Dataset, split: str) -> dict[str, float]:
     """mAP alone. Other threads may be training on the device."""
-    decoded = DecodedSplit(dataset, split, weights.imgsz, weights.enhance)
+    sample_range = weights.range_for(dataset.summary.sample_range)
+    decoded = DecodedSplit(dataset, split, weights.imgsz, weights.enhance, sample_range)
 
     def detections() -> NDArray[np.float64]:
         with DEVICE_GATE.together():
@@ -123,14 +132,18 @@ def _gflops(predictor: Predictor) -> float:
 
 def _frames_a_second(predictor: Predictor, dataset: Dataset, split: str) -> float:
     """One decoded frame at a time, from its scaling to its boxes. Each is timed when its shape is warm."""
-    seconds = []
+    seconds, sample_range = [], predictor.weights.range_for(dataset.summary.sample_range)
     for sample in itertools.islice(dataset.samples(split), _TIMED_FRAMES):
-        once = partial(predictor.predict, decode(sample.image, sample.name))
+        once = partial(predictor.predict, decode(sample.image, sample.name, sample_range))
         seconds.append(timeit.repeat(once, number=1, repeat=2)[-1])
     return 1 / statistics.median(seconds)
 
 
-def _remarks(by_class: list[ClassScores], summary: Summary, split: str) -> Iterator[str]:
+def _remarks(by_class: list[ClassScores], weights: Weights, summary: Summary, split: str) -> Iterator[str]:
+    if split == "all":
+        yield "The dataset has no splits, so all of it is scored. Images that the weights were trained on flatter."
+    if remark := weights.range_remark(summary.sample_range):
+        yield remark
     rare = [each for each in by_class if each.boxes <= _HANDFUL]
     if rare and (others := [each.map50_95 for each in by_class if each.boxes > _HANDFUL]):
         mean, without = statistics.mean(each.map50_95 for each in by_class), statistics.mean(others)
@@ -138,7 +151,7 @@ def _remarks(by_class: list[ClassScores], summary: Summary, split: str) -> Itera
             names = ", ".join(f"{each.name} ({each.boxes})" for each in rare)
             yield f"Classes with few boxes sway the mean: {names}. Without them, mAP50-95 is {without:.4f}."
     here, in_val = (_classes_with_boxes(summary, name) for name in (split, "val"))
-    if odd := sorted(set(here) ^ set(in_val)):
+    if in_val and (odd := sorted(set(here) ^ set(in_val))):
         yield f"The means of {split} and val are over different classes. Only one has boxes of {', '.join(odd)}."
 
 

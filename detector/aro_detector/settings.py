@@ -53,6 +53,10 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     graphs: Annotated[
         bool, Meta(description="Use CUDA graphs where the GPU's self-check passes. --no-graphs forces eager.")
     ] = True
+    group: Annotated[
+        str | None, Meta(description="Images whose names give the same match of this regex stay in one split.")
+    ] = None
+    resplit: Annotated[bool, Meta(description="Carve new splits from all the dataset's images.")] = False
     fitness: Fitness = Fitness()
 
     def __post_init__(self) -> None:

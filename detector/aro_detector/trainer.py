@@ -131,6 +131,7 @@ class Trainer:
             tensors,
             values["enhance"],
             self._data.sample_range,
+            self._data.trained_on,
         )
 
     def checkpoint(self) -> bytes:

@@ -1,7 +1,7 @@
 """A training that keeps its results in a folder, and goes on from there after an interruption."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from aro_datasets.dataset import Dataset
 from aro_datasets.errors import AroError, listed
 from aro_datasets.local_paths import lock_folder
 from aro_datasets.parquet import groups_as_parquet
+from aro_datasets.sample_ranges import FULL_16_BITS
 from aro_datasets.store import FolderStore
 from aro_datasets.text import read_yaml, to_yaml
 from aro_detector.data import TrainingData
+from aro_detector.limits import ORDINARY
 from aro_detector.pacing import CheckpointPacer, Write
 from aro_detector.runtime import Runtime, start_runtime
 from aro_detector.settings import TrainSettings
@@ -27,12 +29,17 @@ from aro_detector.weights import Weights
 
 BEST, LAST = "best.pt", "last.pt"
 _SETTINGS, _CHECKPOINT, _CURVE = "settings.yaml", "checkpoint.pt", "epochs.parquet"
+_AFTER_DECODING = ("box_limits", "sample_range")
+"""What is known of the data only once it is decoded."""
 
 
 class TrainingFolder:
     def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
         dataset.refuse_errors()
         self.store = FolderStore(folder)
+        if _SETTINGS in self.store.names():
+            before = read_yaml(self.store.root / _SETTINGS).get("source")
+            dataset = dataset.as_stored(before.get("data_fingerprint", "") if isinstance(before, dict) else "")
         runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images)
         self._fitness = settings.fitness
         start = start_digest = None
@@ -41,13 +48,15 @@ class TrainingFolder:
             start_digest = hashlib.sha256(data).hexdigest() if settings.weights else None
         source = {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": start_digest}
         self._description = msgspec.to_builtins(settings) | {"source": source}
+        self._refuse_other_training(_AFTER_DECODING)
+        images = TrainingData(dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"])
+        # Epochs that were scored or scaled otherwise could not be compared with new ones.
+        if images.scorer.limits != ORDINARY:
+            source["box_limits"] = " ".join(map(str, images.scorer.limits))
+        if images.sample_range and images.sample_range != FULL_16_BITS:
+            source["sample_range"] = " ".join(map(str, images.sample_range))
         self._refuse_other_training()
-        self._trainer = Trainer(
-            TrainingData(dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"]),
-            settings,
-            runtime,
-            start,
-        )
+        self._trainer = Trainer(images, settings, runtime, start)
         if checkpoint := self.store.read_optional(_CHECKPOINT):
             self._trainer.restore(checkpoint, self.store.locate(_CHECKPOINT))
         self._unsaved_best: Weights | None = None
@@ -97,7 +106,7 @@ class TrainingFolder:
 
         return write
 
-    def _refuse_other_training(self) -> None:
+    def _refuse_other_training(self, ignored: Iterable[str] = ()) -> None:
         present = set(self.store.names())
         results = sorted(present & {BEST, LAST, _CHECKPOINT, _CURVE})
         if _SETTINGS in present:
@@ -108,11 +117,14 @@ class TrainingFolder:
                 AroError, msgspec.ValidationError
             ):  # Settings that are newer than the file take their defaults.
                 before |= msgspec.to_builtins(msgspec.convert(before, TrainSettings))
+            if isinstance(source := before.get("source"), dict):
+                before["source"] = source | dict.fromkeys(ignored)
             same = dict.fromkeys(["threads", "compile", "graphs", "weights"])
             found = list(differences(before | same, self._description | same))
         else:
             found = [f"{name} is there, without a {_SETTINGS}" for name in results]
         if found:
+            advice = f" To start from its weights, add --weights {self.store.locate(LAST)}." * (LAST in present)
             raise AroError(
-                listed(f"{self.store.location} holds another training:", found) + "\nGive another --out."
+                listed(f"{self.store.location} holds another training:", found) + "\nGive another --out." + advice
             )

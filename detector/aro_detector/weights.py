@@ -10,6 +10,7 @@ import msgspec
 import torch
 from torch import Tensor
 
+from aro_datasets.dataset import TrainedOn
 from aro_datasets.errors import AroError, refuse_newer
 from aro_datasets.sample_ranges import FULL_16_BITS, SampleRange, flattens, in_words
 from aro_detector.architecture import Architecture
@@ -47,6 +48,7 @@ class _Header(msgspec.Struct):
     tensors: dict[str, Any]
     enhance: Literal["none", "underwater"] = "none"
     sample_range: SampleRange | msgspec.UnsetType | None = msgspec.UNSET
+    trained_on: TrainedOn | None = None
 
     def __post_init__(self) -> None:
         if self.sample_range and not 0 < self.sample_range[1] - self.sample_range[0] < math.inf:
@@ -65,9 +67,11 @@ class Weights:
     enhance: str = "none"
     sample_range: SampleRange | msgspec.UnsetType | None = None
     """That of the training data. None if it was all 8-bit, and unset in a file that does not say."""
+    trained_on: TrainedOn | None = None
 
     def to_bytes(self) -> bytes:
         content = {key: value for key, value in vars(self).items() if value is not msgspec.UNSET}
+        content["trained_on"] = msgspec.to_builtins(self.trained_on)
         return pack("weights", msgspec.structs.asdict(content.pop("architecture")) | content)
 
     @classmethod
