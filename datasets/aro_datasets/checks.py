@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aro_datasets.dataset import Annotation, Note
+from aro_datasets.text import as_unicode
 
 MAX_OVERSHOOT = 0.5
 """In image sizes. Further out is no rounding slip but a box in the wrong units."""
@@ -28,7 +29,10 @@ class Findings:
         self._places.clear()
 
     def notes(self) -> list[Note]:
-        return [Note(what, len(places), places[:3]) for what, places in self._places.items()]
+        return [
+            Note(as_unicode(what), len(places), list(map(as_unicode, places[:3])))
+            for what, places in self._places.items()
+        ]
 
 
 class RawBox(NamedTuple):

@@ -1,15 +1,17 @@
 """The types of image and video file: those that we read, and the names of those that we do not."""
 
 import re
-from pathlib import PurePath
+from contextlib import suppress
+from pathlib import Path, PurePath
 
 
 def _suffixes(words: str) -> frozenset[str]:
     return frozenset(f".{word}" for word in words.split())
 
 
-IMAGE_SUFFIXES = _suffixes(
-    "jpg jpeg jpe jfif jif mpo png apng bmp dib webp tif tiff avif avifs gif jp2 j2k j2c jpc jpf jpx "
+COMMON_IMAGE_SUFFIXES = _suffixes("jpg jpeg jfif png bmp webp tif tiff")
+IMAGE_SUFFIXES = COMMON_IMAGE_SUFFIXES | _suffixes(
+    "jpe jif mpo apng dib avif avifs gif jp2 j2k j2c jpc jpf jpx "
     "pbm pgm ppm pnm pam pfm hdr ras sr tga pcx dcx qoi sgi rgb rgba bw dds psd ico icns xbm xpm"
 )
 VIDEO_SUFFIXES = _suffixes(
@@ -56,6 +58,14 @@ def unreadable_type(head: bytes, name: str) -> str | None:
     by_content = (kind for kind, _, start in _OTHER_TYPES if re.match(start, head, re.DOTALL))
     by_name = (kind for kind, suffixes, _ in _OTHER_TYPES if PurePath(name).suffix.lower() in suffixes)
     return next(by_content, None) or next(by_name, None)
+
+
+def is_sidecar(file: Path) -> bool:
+    """ENVI, ESRI and Analyze describe a raster in a `.hdr` file, which is also the ending of Radiance images."""
+    if file.suffix.lower() == ".hdr" and file.is_file():
+        with suppress(OSError), file.open("rb") as opened:
+            return not ((head := opened.read(HEAD_BYTES)).startswith(b"#?") or starts_as_image(head))
+    return False
 
 
 def starts_as_image(head: bytes) -> bool:

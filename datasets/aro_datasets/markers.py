@@ -120,6 +120,12 @@ class UserFiles:
         self._named.update(map(str, (real, *real.parents)))
         self._written.clear()
 
+    def skipped_yolo_copies(self) -> list[Path]:
+        """The folders of `aro data yolo` that listings have passed over so far."""
+        seen = self._written if "yolo" in self._commands else {}
+        folders = (Path(real) for real, above in seen.items() if above and real not in self._named)
+        return sorted(folder for folder in folders if os.access(marker_of(folder, "yolo"), os.F_OK))
+
     def within(self, folder: Path) -> list[Path]:
         """Sorted, and less what file managers and archivers leave behind."""
         names = (entry.name for entry, ours in self._entries(str(folder), _DEEPEST_OUTPUT) if not ours)

@@ -11,12 +11,18 @@ import numpy as np
 from aro_datasets.decoders import frame_count, may_be_deep, read_image_file, read_samples
 from aro_datasets.enhancement import Image
 from aro_datasets.errors import AroError
-from aro_datasets.file_types import HEAD_BYTES, MEDIA_SUFFIXES, VIDEO_SUFFIXES, starts_as_image, starts_as_video
+from aro_datasets.file_types import (
+    COMMON_IMAGE_SUFFIXES,
+    HEAD_BYTES,
+    MEDIA_SUFFIXES,
+    VIDEO_SUFFIXES,
+    is_sidecar,
+    starts_as_image,
+    starts_as_video,
+)
 from aro_datasets.images import decode, in_parallel
 from aro_datasets.markers import UserFiles
 from aro_datasets.sample_ranges import Extremes, SampleRange, extremes_of, shared_range
-
-_COPIED_AS_THEY_ARE = ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"
 
 
 class Medium(NamedTuple):
@@ -32,7 +38,7 @@ class Medium(NamedTuple):
     @property
     def copy_name(self) -> str:
         """For an image that is made from this one."""
-        return self.name if self.path.suffix.lower() in _COPIED_AS_THEY_ARE else f"{self.name}.png"
+        return self.name if self.path.suffix.lower() in COMMON_IMAGE_SUFFIXES else f"{self.name}.png"
 
     def image(self, sample_range: SampleRange | None, left_out: list[str]) -> Image | None:
         """The first frame. Whatever is not read is named in `left_out`."""
@@ -87,7 +93,7 @@ def _extremes(path: Path) -> Extremes | None:
 
 def _is_medium(path: Path, suffixes: frozenset[str]) -> bool:
     if (suffix := path.suffix.lower()) in MEDIA_SUFFIXES:
-        return suffix in suffixes
+        return suffix in suffixes and not is_sidecar(path)
     return starts_as_image(head := _head(path)) or starts_as_video(head)
 
 

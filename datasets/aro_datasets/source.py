@@ -64,7 +64,7 @@ class SourceDataset(Dataset):
             counts,
             _fingerprint(classes, self._splits),
             source.findings.notes() + findings.notes(),
-            source.findings.errors + findings.errors,
+            list(map(as_unicode, source.findings.errors + findings.errors)),
             source.category_ids,
             source.sample_range,
             leaks,

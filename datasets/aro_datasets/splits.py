@@ -39,9 +39,7 @@ class Splitter:
         """The user's splits, with a validation split if they have none. Or new ones."""
         places, wanted = dict(self.own), ["val"] if self.lacks_validation else []
         if splitting.resplit and self.images:
-            # Lists of images may name one in several splits.
-            places = {"train": np.unique(numbered(image.path for image in self.images), return_index=True)[1]}
-            wanted = ["val", "test"] if len(self.own.get("test", ())) else ["val"]
+            places, wanted = self._pooled()
         groups = self._groups(splitting.group, findings) if splitting.group and self.images else None
         for name in wanted:
             among = places["train"]
@@ -55,6 +53,17 @@ class Splitter:
             for index in places[name]:
                 findings.note(why, self.images[index].path)
         return {name: places[name] for name in SPLIT_NAMES if name in places}
+
+    def _pooled(self) -> tuple[Places, list[str]]:
+        """All images as training images, and the splits to carve from them."""
+        # Lists of images may name one in several splits.
+        pool = np.unique(numbered(image.path for image in self.images), return_index=True)[1]
+        test = self.own.get("test", pool[:0])
+        if any(len(self.images[index].annotation.labels) for index in test):
+            return {"train": pool}, ["val", "test"] if len(pool) > 2 else ["val"]
+        if 0 < len(test) < len(self.images):  # Its labels are withheld, so its objects would pass for background.
+            return {"train": np.setdiff1d(pool, test), "test": test}, ["val"]
+        return {"train": pool}, ["val"]
 
     def split_by_hash(self) -> Places:
         """As releases up to 0.3.0 held out images. Their runs and trainings keep that split."""
@@ -107,7 +116,12 @@ class Splitter:
         """Images with the same captures, or the same match, are a group."""
         search, prefix = re.compile(pattern).search, f"{self._root.as_posix()}/"
         paths = [image.path for image in self.images]
-        matches = [search(path.name) or search(path.as_posix().removeprefix(prefix)) for path in paths]
+        texts = ((path.name, path.as_posix().removeprefix(prefix)) for path in paths)
+        # An expression such as `^[^/]+` is meant for the path, though it matches every name too.
+        matches = [
+            (search(path) or search(name)) if "/" in pattern else (search(name) or search(path))
+            for name, path in texts
+        ]
         if not any(matches):
             raise AroError(
                 f"--group matches no image's name or path, such as {paths[0].as_posix().removeprefix(prefix)}."

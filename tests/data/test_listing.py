@@ -7,9 +7,11 @@ from PIL import Image
 
 from aro_datasets.checks import Findings
 from aro_datasets.errors import AroError
+from aro_datasets.file_types import IMAGE_SUFFIXES
+from aro_datasets.media import list_media
 from aro_datasets.readers import list_dataset
 from aro_datasets.shards import open_dataset
-from support import write_files
+from support import invoke, write_files
 
 ROW = "0 .5 .5 .2 .4"
 XML = (
@@ -262,3 +264,32 @@ def test_another_format_is_named_when_given_or_mixed_in(tmp_path):
     assert "LabelMe" in Read(tmp_path / "2", PLAIN | {"images/val/c.jpg": "", "images/val/c.json": LABELME}).notes
     files = pairs("{}/", "{}/", XML, {"train": "a"}) | {"val/a.jpg": "", "val/a.json": LABELME}
     assert "LabelMe" in Read(tmp_path / "3", files).notes
+
+
+@pytest.mark.parametrize("labels", [NAMES | {"labels/a.txt": ROW}, {"annotations/a.xml": XML}])
+def test_companions_of_the_images_are_no_part_of_a_dataset(tmp_path, labels):
+    images = {"images/a.jpg": (10, 10), "images/cam.rgb/b.png": (10, 10)}
+    others = {"images/a_depth.pgm": b"P5 1 1 255 \0", "images/work.psd": "8BPS", "images/cube.hdr": "ENVI"}
+    write_files(tmp_path, labels | images | others)
+    listing = list_dataset(tmp_path, findings := Findings())
+    assert [entry.image.name for entry in listing.splits["train"]] == ["a.jpg", "b.png"]
+    assert [note.count for note in findings.notes() if "no labelled image" in note.what] == [2]
+
+
+def test_an_envi_header_is_no_image_but_a_radiance_file_is(tmp_path):
+    files = {"a.hdr": "ENVI", "a.ppm": (10, 10), "b.hdr": (10, 10), "c.ppm": (10, 10), "a.txt": ROW, "b.txt": ROW}
+    write_files(tmp_path, NAMES | files)
+    listed = [entry.image for entry in list_dataset(tmp_path, Findings()).splits["train"]]
+    media = [each.path for each in list_media(tmp_path, IMAGE_SUFFIXES, tmp_path / "out")]
+    assert listed == media == [tmp_path / name for name in ("a.ppm", "b.hdr", "c.ppm")]
+
+
+def test_a_yolo_copy_that_is_left_out_is_named(tmp_path):
+    files = {f"{n}.jpg": (10, 10) for n in range(3)} | {f"{n}.txt": ROW for n in range(3)}
+    invoke("data", "yolo", write_files(tmp_path / "reef", NAMES | files), tmp_path / "copy")
+
+    def named(folder):
+        return [note.examples for note in open_dataset(str(folder)).summary.notes if "data yolo" in note.what]
+
+    assert named(tmp_path) == [[str((tmp_path / "copy").resolve())]]
+    assert named(tmp_path / "copy") == named(tmp_path / "reef") == []

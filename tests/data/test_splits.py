@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,6 +15,7 @@ from aro_cluster.run.spec import load_spec
 from aro_datasets import thumbnails
 from aro_datasets.dataset import Splitting
 from aro_datasets.errors import AroError
+from aro_datasets.file_names import names_of
 from aro_datasets.shards import open_dataset
 from aro_datasets.splits import Splitter
 from aro_datasets.store import open_store
@@ -224,3 +227,51 @@ def test_a_run_and_a_training_that_were_split_by_hash_keep_their_split(tmp_path,
     assert opened.shards == opened.run.shards
     assert stems(open_dataset(str(tmp_path / "run/data")), "val") == stems(old, "val")
     assert invoke(*train).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [
+        lambda video, frame: f"{hashed(video, frame)[:8]}-{'abcde'[video]}_frame_{frame}",
+        lambda video, frame: f"dive{video}_{frame}_{hashed(video, frame)}",
+        lambda video, frame: f"{hashed(video)}_frame_{frame}",
+        lambda video, frame: f"frame_{frame:04d}_cam{video}",
+        lambda video, frame: f"{'abcde'[video]}_heic.rf.Zq{hashed(video, frame)[:18]}",
+        lambda video, frame: f"{'abcde'[video]}_jpg.rf.{hashed(video, frame)}_tile",
+    ],
+)
+def test_names_tell_what_is_related_whatever_tools_add_to_them(tmp_path, naming):
+    videos = {naming(video, frame): video for video in range(5) for frame in range(8)}
+    val = stems(open_dataset(write(tmp_path, {name: texture(at) for at, name in enumerate(videos)})), "val")
+    assert len(val) == 8
+    assert len({videos[name] for name in val}) == 1
+
+
+def test_a_date_after_rf_is_no_roboflow_hash():
+    assert not names_of([Path("scan_rf_20240101.jpg")])[0].is_copy
+
+
+def test_a_group_expression_with_a_slash_is_for_the_path(tmp_path):
+    images = {f"{'abcde'[at // 6]}/{hashed(at)}": texture(at) for at in range(30)}
+    val = stems(open_dataset(write(tmp_path, images), splitting=Splitting("^[^/]+")), "val")
+    assert len({name[0] for name in images if name[2:] in val}) == 1
+
+
+def test_resplit_does_not_train_on_a_test_split_whose_labels_are_withheld(tmp_path):
+    images = {
+        f"{split}/{split}{at}": texture(10 * len(split) + at) for split in ("train", "test") for at in range(10)
+    }
+    folder = write(tmp_path, images, lambda name: [0] * name.startswith("train"))
+    dataset = open_dataset(folder, splitting=Splitting(resplit=True))
+    assert stems(dataset, "test") == {f"test{at}" for at in range(10)}
+    assert [dataset.summary.splits[split].boxes for split in ("train", "val")] == [8, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such names")
+def test_names_that_are_not_unicode_can_be_reported(tmp_path):
+    write(tmp_path, {f"a{at}": texture(at) for at in range(5)})
+    for path in list(tmp_path.glob("a*")):
+        path.rename(path.with_name(f"\udce9{path.name}"))
+    assert json.loads(invoke("data", "inspect", tmp_path, "--json").stdout)["splits"]["val"]["images"] == 1
+    (tmp_path / "\udce9.jpg").write_text("damaged")
+    assert json.loads(invoke("data", "inspect", tmp_path, "--json").stdout)["errors"]

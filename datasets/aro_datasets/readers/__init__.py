@@ -24,8 +24,10 @@ def list_dataset(source: Path, findings: Findings) -> Listing:
     if not source.exists():
         raise AroError(f"{source} does not exist. Give a dataset's folder or file, or a shard location.")
     for with_yolo in (False, True):  # Our YOLO copies count only where they are all that there is.
-        with looking_at(UserFiles(source, with_yolo=with_yolo)):
+        with looking_at(seen := UserFiles(source, with_yolo=with_yolo)):
             if listing := _read(source, findings):
+                for folder in seen.skipped_yolo_copies():
+                    findings.note("folders that `aro data yolo` wrote, left out unless given alone", folder)
                 return listing
     with looking_at(UserFiles(source)):
         instead = other_input(files := survey(source)) or unlabelled_images(files)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
-from aro_datasets.file_types import UNREADABLE_SUFFIXES
+from aro_datasets.file_types import COMMON_IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.markers import UserFiles
 
@@ -80,7 +80,7 @@ def subfolders(folder: Path) -> list[Path]:
     known = _view.get().folders
     if folder not in known:
         known[folder] = [
-            path for path, ending in _contents(folder) if ending not in IMAGE_SUFFIXES and path.is_dir()
+            path for path, ending in _contents(folder) if ending not in COMMON_IMAGE_SUFFIXES and path.is_dir()
         ]
     return known[folder]
 

@@ -7,13 +7,18 @@ from pathlib import Path
 
 from aro_datasets.checks import Findings
 from aro_datasets.errors import AroError
-from aro_datasets.file_types import MEDIA_SUFFIXES, VIDEO_SUFFIXES, unreadable_type
+from aro_datasets.file_types import (
+    COMMON_IMAGE_SUFFIXES,
+    MEDIA_SUFFIXES,
+    VIDEO_SUFFIXES,
+    is_sidecar,
+    unreadable_type,
+)
 from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.readers.files import IMAGE_FOLDERS, files_under, split_named
 from aro_datasets.text import read_start
 
 _SAMPLED = 40
-_COMMON_IMAGES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"}
 _CONVERT = "Export or convert the labels to COCO, YOLO or Pascal VOC."
 _NUMBER = r"-?[\d.]+(?:e[-+]?\d+)?"
 
@@ -145,10 +150,10 @@ def unlabelled_images(files: list[Path]) -> str | None:
 
 def images_under(folder: Path, findings: Findings) -> list[Path]:
     """Images of other types, videos, and the working files of images are noted and left out."""
-    found = [(file, file.suffix.lower()) for file in files_under(folder, MEDIA_SUFFIXES)]
+    found = [(file, file.suffix.lower()) for file in files_under(folder, MEDIA_SUFFIXES) if not is_sidecar(file)]
     common: set[Path] = set()
-    if any(suffix not in _COMMON_IMAGES for _, suffix in found):
-        common = {file.with_suffix("") for file, suffix in found if suffix in _COMMON_IMAGES}
+    if any(suffix not in COMMON_IMAGE_SUFFIXES for _, suffix in found):
+        common = {file.with_suffix("") for file, suffix in found if suffix in COMMON_IMAGE_SUFFIXES}
     images = []
     for file, suffix in found:
         if suffix in VIDEO_SUFFIXES:
@@ -156,7 +161,7 @@ def images_under(folder: Path, findings: Findings) -> list[Path]:
         elif suffix not in IMAGE_SUFFIXES:
             kind = unreadable_type(b"", file.name)
             findings.note(f"files left out, since {kind} is not read; convert them to PNG or JPEG", file)
-        elif suffix not in _COMMON_IMAGES and file.with_suffix("") in common:
+        elif suffix not in COMMON_IMAGE_SUFFIXES and file.with_suffix("") in common:
             findings.note("images left out, since one of a more common type has the same name", file)
         else:
             images.append(file)

@@ -10,7 +10,7 @@ import cv2
 from aro_datasets.checks import Findings
 from aro_datasets.decoders import read_image_file
 from aro_datasets.errors import AroError
-from aro_datasets.file_types import MEDIA_SUFFIXES
+from aro_datasets.file_types import COMMON_IMAGE_SUFFIXES, MEDIA_SUFFIXES
 from aro_datasets.images import decode
 from aro_datasets.readers.files import files_except, folded, split_of_path
 from aro_datasets.readers.foreign import label_format
@@ -89,6 +89,18 @@ def note_unused(labels: list[Path], images: Iterable[Path], what: str, findings:
         for file in files_except(folder, {*MEDIA_SUFFIXES, ".txt", ".xml", ".json"}):
             if folded(file.stem) in stems:
                 findings.note("labelled files of a type that is not read; convert them to PNG or JPEG", file)
+
+
+def companions(images: Iterable[Path], labelled: Iterable[Path], findings: Findings) -> set[Path]:
+    """Icons, previews, depth maps and the like: files of an uncommon type that no labelled image has."""
+    types = {image.suffix.lower() for image in labelled}
+    if not types:
+        return set()
+    types |= COMMON_IMAGE_SUFFIXES
+    found = {image for image in images if image.suffix.lower() not in types}
+    for image in sorted(found):
+        findings.note("files of a type that no labelled image has, left out", image)
+    return found
 
 
 def note_backgrounds(images: Iterable[Path], findings: Findings) -> None:

@@ -4,6 +4,7 @@ import codecs
 import math
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import filterfalse
@@ -20,7 +21,7 @@ from aro_datasets.readers.files import IMAGE_FOLDERS, as_path, child, files_in, 
 from aro_datasets.readers.foreign import images_under, other_labels
 from aro_datasets.readers.geometry import ROTATED, Corners, around_points, around_rotated, from_centre
 from aro_datasets.readers.listing import Entry, Listing, check_size
-from aro_datasets.readers.pairing import check_shared, note_backgrounds, note_unused, pair_by_name
+from aro_datasets.readers.pairing import check_shared, companions, note_backgrounds, note_unused, pair_by_name
 from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, read_lines, read_start, read_within
 
 _XML_FOLDERS = ("annotations", "annotation", "xml", "xmls", "labels")
@@ -66,7 +67,7 @@ def read(source: Path, findings: Findings) -> Listing:
     files = {_stem(path, xml_folder): path for path in files_under(xml_folder, {".xml"})}
     images = _by_stem(folder, files, findings)
     own = _label_files(images, files, source, findings)
-    splits = _stems_by_split(source, images, findings) or {"train": list(images)}
+    splits = _stems_by_split(source, images, own, findings) or {"train": list(images)}
     if list(splits) == ["train"]:
         splits = _by_folder(splits["train"], folder.relative_to(source))
     listed = {stem for stems in splits.values() for stem in stems}
@@ -138,7 +139,9 @@ def _by_folder(stems: list[str], folder: Path) -> dict[str, list[str]]:
     return splits
 
 
-def _stems_by_split(source: Path, images: dict[str, Path], findings: Findings) -> dict[str, list[str]]:
+def _stems_by_split(
+    source: Path, images: dict[str, Path], labelled: Iterable[str], findings: Findings
+) -> dict[str, list[str]]:
     sets = child(source, "imagesets")
     folder = sets and (child(sets, "main") or sets)
 
@@ -163,7 +166,11 @@ def _stems_by_split(source: Path, images: dict[str, Path], findings: Findings) -
     splits = {split: listed(*aliases) for split, aliases in SPLIT_NAMES.items()}
     if not splits["train"]:
         held_out = {*splits["val"], *splits["test"]}
-        splits["train"] = [stem for stem in listed("trainval") or images if stem not in held_out]
+        if not (stems := listed("trainval")):
+            rest = {stem: image for stem, image in images.items() if stem not in held_out}
+            left_out = companions(rest.values(), map(images.__getitem__, labelled), findings)
+            stems = [stem for stem, image in rest.items() if image not in left_out]
+        splits["train"] = [stem for stem in stems if stem not in held_out]
     return {split: stems for split, stems in splits.items() if stems}
 
 

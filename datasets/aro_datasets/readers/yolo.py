@@ -9,7 +9,14 @@ from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.readers.files import IMAGE_FOLDERS, child, existing, files_in, files_under, folded
 from aro_datasets.readers.foreign import label_format, refuse_other_labels
 from aro_datasets.readers.listing import Entry, Listing
-from aro_datasets.readers.pairing import check_shared, label_stems, note_backgrounds, note_unused, pair_by_name
+from aro_datasets.readers.pairing import (
+    check_shared,
+    companions,
+    label_stems,
+    note_backgrounds,
+    note_unused,
+    pair_by_name,
+)
 from aro_datasets.readers.yolo_classes import LABEL_FOLDERS, choose_classes, is_names_file
 from aro_datasets.readers.yolo_description import darknet_file, description_file, read_description
 from aro_datasets.readers.yolo_images import SplitImages
@@ -39,8 +46,13 @@ def read(source: Path, findings: Findings) -> Listing:
     file = description_file(source) or darknet_file(source)
     root = source if source.is_dir() else source.parent
     description = read_description(file, given=file == source) if file else {}
-    splits = SplitImages(root, file, findings).by_split(description)
+    finder = SplitImages(root, file, findings)
+    splits = finder.by_split(description)
     labels = _label_files(splits, root, findings)
+    found = (image for images in splits.values() for image in images if image not in finder.named)
+    if left_out := companions(found, labels, findings):
+        kept = {split: [image for image in images if image not in left_out] for split, images in splits.items()}
+        splits = {split: images for split, images in kept.items() if images}
     files = list(labels.values())
     refuse_other_labels(files[:: len(files) // 20 + 1])
     check_shared(labels.items(), findings)

@@ -30,6 +30,8 @@ class SplitImages:
     def __init__(self, root: Path, file: Path | None, findings: Findings) -> None:
         self._root, self._file, self._findings, self._index = root, file, findings, ImageIndex(root)
         self._darknet = file is not None and file.suffix.lower() == ".data"
+        self.named: set[Path] = set()
+        """The images that a list names one by one."""
 
     def by_split(self, description: dict[str, Any]) -> dict[str, list[Path]]:
         splits: dict[str, list[Path]] = {}
@@ -166,6 +168,7 @@ class SplitImages:
                     images.append(image)
             except (AroError, OSError) as error:
                 self._findings.errors.append(f"{place}:{number}: {error}")
+        self.named.update(images)
         return images
 
 
