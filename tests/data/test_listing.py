@@ -293,3 +293,13 @@ def test_a_yolo_copy_that_is_left_out_is_named(tmp_path):
 
     assert named(tmp_path) == [[str((tmp_path / "copy").resolve())]]
     assert named(tmp_path / "copy") == named(tmp_path / "reef") == []
+
+
+def test_a_jpeg_copy_of_a_detailed_picture_is_the_same_picture(tmp_path):
+    write_files(tmp_path, NAMES | {"a.png": (64, 64), "a.txt": ROW})
+    with Image.open(tmp_path / "a.png") as image:
+        grey = image.convert("L")
+    grey.save(tmp_path / "a.png")
+    grey.save(tmp_path / "a.jpg", quality=50)
+    list_dataset(tmp_path, findings := Findings())
+    assert not findings.errors

@@ -77,7 +77,10 @@ def _same_picture(*files: Path) -> bool:
         one, other = (decode(read_image_file(file), str(file)) for file in files)
     except (AroError, OSError):
         return False
-    return one.shape == other.shape and bool(cv2.absdiff(one, other).mean() <= _RECOMPRESSED)
+    if one.shape != other.shape:
+        return False
+    # JPEG drops fine detail, so that does not count.
+    return bool(cv2.absdiff(cv2.blur(one, (5, 5)), cv2.blur(other, (5, 5))).mean() <= _RECOMPRESSED)
 
 
 def note_unused(labels: list[Path], images: Iterable[Path], what: str, findings: Findings) -> None:
