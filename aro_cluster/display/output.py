@@ -47,9 +47,10 @@ def duration(seconds: float) -> str:
 
 
 def scores(fitness: float, map50: float | None, map50_95: float | None) -> str:
+    text = f"fitness {fitness:.4f}" if abs(fitness) < 1e9 else f"fitness {fitness:.4g}"
     if map50 is None or map50_95 is None:
-        return f"fitness {fitness:.4f}"
-    return f"fitness {fitness:.4f} (mAP50 {map50:.4f}, mAP50-95 {map50_95:.4f})"
+        return text
+    return f"{text} (mAP50 {map50:.4f}, mAP50-95 {map50_95:.4f})"
 
 
 @contextmanager

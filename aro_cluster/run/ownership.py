@@ -23,6 +23,7 @@ from aro_cluster.run.publisher import Publisher
 from aro_cluster.run.records import DriverStarted, Shards
 from aro_cluster.run.state import Run
 from aro_cluster.run.submissions import Submission, submission_key
+from aro_cluster.run.unfinished import save_progress
 from aro_datasets.errors import AroError, StoreError
 from aro_datasets.redaction import redacted
 
@@ -132,6 +133,7 @@ class Ownership:
                     self._write_ending(error)
                 self.publisher.write_log()
                 if not isinstance(error, TakenOverError):
+                    save_progress(self.run, self.heartbeat())
                     self.publisher.write_results()
             with suppress(StoreError):
                 self._erase(self.driver)

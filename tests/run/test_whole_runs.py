@@ -214,6 +214,16 @@ def clock(monkeypatch):
     return lambda: passed[0]
 
 
+def test_status_says_what_an_interrupted_first_trial_spent(start, toy, clock):
+    toy.epoch_seconds = 10
+    location = play(start(), toy, 4).store.location
+    play(Run.open(location), toy, 1)  # It ends before any further epoch.
+    text = said("status", location)
+    assert "0 complete, 1 unfinished; 0.2 of 20 trainings spent" in text
+    assert "trial 0: epoch 3/12, after 0:00:30" in text
+    assert "unfinished.json" not in play(Run.open(location), toy).store.names()
+
+
 def test_a_timed_search_is_confirmed_in_time_across_an_interruption(start, toy, clock):
     toy.epoch_seconds = 10
     run = play(start(budget=100_000, time="1h"), toy, 100)
