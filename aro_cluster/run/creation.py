@@ -64,7 +64,9 @@ def create_or_reopen(
         publish(store, _WEIGHTS_FOLDER, start.data, start.suffix)
     code = publish(store, _CODE_FOLDER, source, ".zip") if source else None
     checkpoints = checkpoints_for(spec.epochs) if spec.stops_early else ()
-    created = RunCreated(spec, parameters, defaults, shards, spec.strategy, checkpoints, earlier, code)
+    created = RunCreated(
+        spec, parameters, defaults, shards, spec.strategy, checkpoints, earlier, code, limits_follow_data=True
+    )
     return Opened(run or Run.create(store, created), shards, code)
 
 

@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 import psutil
 
+from aro_cluster.run.capped_scores import refuse_capped_scores
 from aro_cluster.run.heartbeat import (
     FRESH_SECONDS,
     Heartbeat,
@@ -68,6 +69,8 @@ class Ownership:
             raise AroError(f"The run's budget is already {run.budget}. --budget is the new total.")
         if time_limit and time_limit != run.time_limit and time_limit <= run.seconds_used():
             raise AroError(f"The run has already taken {run.seconds_used():.0f} s. --time is the new total.")
+        if not run.over or (budget or run.budget, time_limit or run.time_limit) != (run.budget, run.time_limit):
+            refuse_capped_scores(run, shards or run.shards)
         process = psutil.Process()
         self.run, self.force = run, force
         self.driver = DriverStarted(

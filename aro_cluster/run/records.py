@@ -52,6 +52,8 @@ class RunCreated(msgspec.Struct, frozen=True, tag="run"):
     earlier: list[dict[str, Any]] = []
     code: str | None = None
     """The key of the source of the user's training function."""
+    limits_follow_data: bool = False
+    """Without it, scores counted at most 100 objects of a class in an image."""
 
 
 class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):

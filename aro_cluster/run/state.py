@@ -36,6 +36,7 @@ class Run:
         self.store, self._journal = store, journal
         self.spec, self.defaults, self.shards = created.spec, created.defaults, created.shards
         self.strategy, self.code = created.strategy, created.code
+        self.limits_follow_data = created.limits_follow_data
         self.lock = threading.Lock()
         """Other threads hold it while they read."""
         self.search = Search(
