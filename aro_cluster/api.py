@@ -10,23 +10,24 @@ import pyarrow as pa
 from aro_cluster import launching
 from aro_cluster.display.data import read_dataset
 from aro_cluster.display.output import progress_bar
-from aro_cluster.objectives.function import Trial
-from aro_cluster.objectives.user_code import name_of
-from aro_cluster.run import export, stopping
-from aro_cluster.run.creation import create_or_reopen, refuse_unworkable
+from aro_cluster.driver import stopping
+from aro_cluster.driver.creation import create_or_reopen, refuse_unworkable
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.results import export
+from aro_cluster.results.status import Status, current_status
+from aro_cluster.results.tables import Tables
 from aro_cluster.run.journal import refuse_unsafe_store
-from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.spec import RunSpec, load_spec
 from aro_cluster.run.state import Run
-from aro_cluster.run.status import Status, current_status
-from aro_cluster.run.tables import Tables
-from aro_datasets.dataset import Dataset, NoData, Splitting
+from aro_cluster.trainers.function import Trial
+from aro_cluster.trainers.user_code import name_of
 from aro_datasets.errors import AroError
-from aro_datasets.store import is_remote, open_store
+from aro_datasets.schema import Dataset, NoData, Splitting
+from aro_datasets.storage.store import is_remote, open_store
 
 if TYPE_CHECKING:
-    from aro_cluster.run.estimate import Estimate
-    from aro_cluster.tune.jobs import Jobs
+    from aro_cluster.estimate import Estimate
+    from aro_cluster.tune.cluster.jobs_client import Jobs
 
 __all__ = ["AroError", "Results", "Trial", "estimate", "open_run", "resume", "search"]
 
@@ -120,7 +121,7 @@ def resume(
 
 def estimate(spec: Place | None = None, *, data: Place | None = None, **settings: Any) -> "Estimate":
     """`aro search --dry-run`."""
-    from aro_cluster.run.estimate import estimate_of
+    from aro_cluster.estimate import estimate_of
 
     loaded = _spec(spec, settings)
     return estimate_of(loaded, _dataset(data, loaded))
@@ -146,7 +147,7 @@ def _dataset(data: Place | None, spec: RunSpec) -> Dataset:
 
 def _jobs_at(address: str | None, detach: bool) -> "Jobs | None":
     if address and is_remote(address):
-        from aro_cluster.tune.jobs import Jobs
+        from aro_cluster.tune.cluster.jobs_client import Jobs
 
         return Jobs(address)
     if detach:

@@ -7,18 +7,18 @@ import msgspec
 
 from aro_cluster.display.output import note
 from aro_cluster.display.progress import live_progress
-from aro_cluster.objectives.kinds import objective_of
-from aro_cluster.run.creation import refuse_missing_extra
+from aro_cluster.driver.creation import refuse_missing_extra
+from aro_cluster.driver.ownership import Ownership, StopRequested
 from aro_cluster.run.heartbeat import live_heartbeat
 from aro_cluster.run.log import LogReader
-from aro_cluster.run.ownership import Ownership, StopRequested
 from aro_cluster.run.state import DATA_FOLDER, Run
 from aro_cluster.run.submissions import Submission, read_submission, submission_key
+from aro_cluster.trainers.kinds import objective_of
 from aro_datasets.errors import AroError, StoreError
 
 if TYPE_CHECKING:
-    from aro_cluster.tune.jobs import Jobs
-    from aro_cluster.tune.preflight import Needs
+    from aro_cluster.tune.cluster.jobs_client import Jobs
+    from aro_cluster.tune.cluster.preflight import Needs
 
 
 def run_here(ownership: Ownership, address: str | None, needs: "Needs | None" = None) -> None:
@@ -89,7 +89,7 @@ def submit(ownership: Ownership, jobs: "Jobs", detach: bool) -> None:
 
 
 def _needs(ownership: Ownership) -> "Needs":
-    from aro_cluster.tune.preflight import Needs, requirements
+    from aro_cluster.tune.cluster.preflight import Needs, requirements
 
     run = ownership.run
     shards = (ownership.driver.moved_shards or run.shards).location or run.store.locate(DATA_FOLDER)

@@ -18,10 +18,10 @@ import click
 from contenders.peer import import_offline
 from harness import hardware, print_table, run_watched, write_yolo
 
+from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.images import decode
-from aro_datasets.shards import open_dataset
-from aro_detector.prediction import Predictor
-from aro_detector.weights import Weights
+from aro_detector.inference.prediction import Predictor
+from aro_detector.training.weights import Weights
 
 PEERS = "yolov5n", "yolo11n", "yolo26n"
 _PEER_PROGRAM = """

@@ -12,17 +12,17 @@ import numpy as np
 from harness import hardware, print_table
 from scipy.stats import qmc, spearmanr
 
-from aro_cluster.objectives.detector import detector_space
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Space
 from aro_cluster.search.stopping import checkpoints_for
-from aro_datasets.shards import open_dataset
-from aro_detector.data import TrainingData
-from aro_detector.runtime import start_runtime
-from aro_detector.settings import TrainSettings
-from aro_detector.trainer import Trainer
+from aro_cluster.trainers.detector import detector_space
+from aro_datasets.dataset.shards import open_dataset
+from aro_detector.config.settings import TrainSettings
+from aro_detector.data.loading import TrainingData
+from aro_detector.engine.runtime import start_runtime
+from aro_detector.training.trainer import Trainer
 
 _SHARES = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)
 _CHECKPOINTS = ((0.15, 0.3), (0.25, 0.5), (0.3, 0.6), (0.4, 0.7), (0.5, 0.75))

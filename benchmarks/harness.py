@@ -15,8 +15,9 @@ import numpy as np
 import psutil
 from processes import ProcessTree
 
-from aro_datasets import machine, yolo_folder
-from aro_datasets.dataset import Dataset
+from aro_datasets.dataset import yolo_folder
+from aro_datasets.host import machine
+from aro_datasets.schema import Dataset
 
 _POLL_SECONDS = 0.02
 _MEMORY_POLL_SECONDS = 0.5
@@ -37,7 +38,7 @@ class Usage(NamedTuple):
 def hardware() -> Machine:
     import torch
 
-    from aro_detector.runtime import best_device, device_name
+    from aro_detector.engine.runtime import best_device, device_name
 
     cores = machine.cores()
     description = f"{device_name(best_device())}, {cores} cores, torch {torch.__version__}"

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from aro_datasets.machine import cores
+from aro_datasets.host.machine import cores
 
 ARO = [sys.executable, "-m", "aro_cluster"]
 

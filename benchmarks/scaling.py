@@ -16,7 +16,7 @@ import psutil
 from harness import hardware, print_table, run_watched, write_yolo
 
 from aro_cluster.run.state import Run
-from aro_datasets.shards import open_dataset
+from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.synthetic import generate
 
 ARO = [sys.executable, "-m", "aro_cluster"]

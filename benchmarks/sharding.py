@@ -14,8 +14,8 @@ from pathlib import Path
 import click
 from harness import print_table, run_watched, write_yolo
 
-from aro_datasets.shards import open_dataset
-from aro_datasets.store import open_store
+from aro_datasets.dataset.shards import open_dataset
+from aro_datasets.storage.store import open_store
 
 
 def write_many(data: str, folder: Path, count: int) -> None:

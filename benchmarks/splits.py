@@ -15,11 +15,11 @@ import cv2
 import numpy as np
 from harness import print_table
 
-from aro_datasets.dataset import Splitting
+from aro_datasets.dataset.shards import open_dataset
+from aro_datasets.dataset.source import Source
+from aro_datasets.dataset.thumbnails import thumbnail
 from aro_datasets.images import decode, scaled
-from aro_datasets.shards import open_dataset
-from aro_datasets.source import Source
-from aro_datasets.thumbnails import thumbnail
+from aro_datasets.schema import Splitting
 
 NAMINGS = {
     "by video and frame": lambda video, frame, number: f"tape{video}_{frame}",

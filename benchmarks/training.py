@@ -23,10 +23,10 @@ import numpy as np
 from contenders.job import Job, Outcome
 from harness import coco_map, hardware, print_table, private_mps, run_watched, write_yolo
 
-from aro_datasets.cache import cache_folder
+from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import refuse_unknown
-from aro_datasets.shards import open_dataset
-from aro_detector.settings import TrainOptions
+from aro_datasets.storage.cache import cache_folder
+from aro_detector.config.settings import TrainOptions
 
 DEFAULT_MODEL = TrainOptions().model
 

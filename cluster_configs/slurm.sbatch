@@ -49,7 +49,7 @@ end_search() {
 
 # This machine's address, as another sees it. Its own name may resolve to loopback.
 ip=$(on_nodes 1 --exclude="$SLURMD_NODENAME" printenv SLURM_LAUNCH_NODE_IPADDR)
-node=(python -m aro_cluster.tune.batch_node)
+node=(python -m aro_cluster.tune.cluster.batch_node)
 exec {head}< <(on_nodes 1 --nodelist="$SLURMD_NODENAME" "${node[@]}" "$ip")
 read -r -u "$head" port || fail "Ray did not start on $SLURMD_NODENAME. The cause is above."
 others=$((SLURM_JOB_NUM_NODES - 1))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from aro_datasets.shards import open_dataset
-from aro_datasets.store import open_store
+from aro_datasets.dataset.shards import open_dataset
+from aro_datasets.storage.store import open_store
 from aro_datasets.synthetic import generate
 from s3_proxy import FaultyS3
 from support import free_port, listening, wait_for
@@ -105,9 +105,9 @@ def real_data():
 @pytest.fixture(scope="session")
 def learned(dataset):
     """Weights that have learned the enhanced scenes, and their last validation."""
-    from aro_detector.data import TrainingData
-    from aro_detector.runtime import start_runtime
-    from aro_detector.weights import Weights
+    from aro_detector.data.loading import TrainingData
+    from aro_detector.engine.runtime import start_runtime
+    from aro_detector.training.weights import Weights
     from trainings import outcome, trainer
 
     runtime, values = start_runtime(), {"batch": 8, "mosaic": 0.0, "scale": 0.1, "enhance": "underwater"}

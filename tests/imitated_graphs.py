@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from aro_detector.lanes import Lane
+from aro_detector.device.lanes import Lane
 
 
 class Recording(TorchDispatchMode):

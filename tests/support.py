@@ -17,17 +17,17 @@ import pyarrow.parquet as pq
 from click.testing import CliRunner
 
 from aro_cluster.cli import main
-from aro_cluster.run.assignments import assignment_of
-from aro_cluster.run.coordinator import Coordinator, OutOfTimeError, check_time
-from aro_cluster.run.creation import create_or_reopen
+from aro_cluster.driver.assignments import assignment_of
+from aro_cluster.driver.coordinator import Coordinator, OutOfTimeError, check_time
+from aro_cluster.driver.creation import create_or_reopen
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.trial import run_trial
 from aro_cluster.run.heartbeat import TrialProgress
-from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.spec import load_spec
-from aro_cluster.run.trial import run_trial
 from aro_datasets.errors import StoreError
-from aro_datasets.store import open_store
-from aro_detector.hyperparameters import HYPERPARAMETERS
+from aro_datasets.storage.store import open_store
+from aro_detector.config.hyperparameters import HYPERPARAMETERS
 
 ARO = [sys.executable, "-m", "aro_cluster"]
 TWO_AXES = {each.name: each.default for each in HYPERPARAMETERS if each.name not in ("lr", "backbone_lr")}

@@ -23,6 +23,6 @@ def test_search_and_export(tmp_path):
 
 def test_the_plain_tuner(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    program = "import runpy, sys; from aro_cluster.tune.startup import ray_started\n"
+    program = "import runpy, sys; from aro_cluster.tune.cluster.startup import ray_started\n"
     program += "with ray_started(None): runpy.run_path(sys.argv[1], run_name='__main__')"  # On loopback.
     assert "'depth': " in output_of(tmp_path, "-c", program, FOLDER / "plain_tuner.py").splitlines()[-1]

@@ -11,17 +11,17 @@ import numpy as np
 import pytest
 import torch
 
+from aro_cluster.results.conclusion import conclusion_of
+from aro_cluster.results.export import exported_settings
 from aro_cluster.run.checkpoints import load_checkpoint
-from aro_cluster.run.conclusion import conclusion_of
-from aro_cluster.run.export import exported_settings
 from aro_cluster.run.state import Run
-from aro_datasets.shards import open_dataset
-from aro_detector.architecture import Architecture
-from aro_detector.models import build_model
-from aro_detector.models.head import decode_boxes, site_table
-from aro_detector.optimizer import FlatOptimizer
-from aro_detector.runtime import Runtime
-from aro_detector.weights import Weights
+from aro_datasets.dataset.shards import open_dataset
+from aro_detector.config.architecture import Architecture
+from aro_detector.engine.optimizer import FlatOptimizer
+from aro_detector.engine.runtime import Runtime
+from aro_detector.families.yolo.models import build_model
+from aro_detector.families.yolo.models.head import decode_boxes, site_table
+from aro_detector.training.weights import Weights
 from support import ToyObjective, invoke, new_run, play
 
 V1 = Path(__file__).parent / "fixtures/v1"

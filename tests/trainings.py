@@ -4,9 +4,9 @@ import hashlib
 
 import torch
 
-from aro_detector.runtime import Runtime
-from aro_detector.settings import TrainSettings
-from aro_detector.trainer import Trainer
+from aro_detector.config.settings import TrainSettings
+from aro_detector.engine.runtime import Runtime
+from aro_detector.training.trainer import Trainer
 
 CPU = Runtime(torch.device("cpu"), 1, "fp32")
 

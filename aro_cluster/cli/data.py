@@ -9,7 +9,7 @@ from aro_cluster.cli.options import OUTPUT_FOLDER, given, json_option, splitting
 from aro_cluster.display.output import note, progress_bar, result, result_json
 
 if TYPE_CHECKING:
-    from aro_datasets.dataset import Splitting
+    from aro_datasets.schema import Splitting
 
 
 @click.group()
@@ -47,8 +47,8 @@ def inspect(src: str, as_json: bool, plots: Path | None, **flags: Any) -> None:
             f"The dataset cannot be used until its errors ({len(summary.errors)}) are fixed."
         )
     if plots:
-        from aro_datasets.outputs import OutputFolder
-        from aro_datasets.overview import pictures_of
+        from aro_datasets.dataset.overview import pictures_of
+        from aro_datasets.storage.outputs import OutputFolder
 
         pictures = pictures_of(dataset)
         with OutputFolder(plots, "plots", shared=True) as folder:
@@ -70,8 +70,8 @@ def shard(src: str, dest: str, **flags: Any) -> None:
       aro data shard my-dataset s3://bucket/datasets/reef
     """
     from aro_cluster.display.data import read_dataset
-    from aro_datasets.shards import write_shards
-    from aro_datasets.store import open_store
+    from aro_datasets.dataset.shards import write_shards
+    from aro_datasets.storage.store import open_store
 
     store = open_store(dest)
     dataset = read_dataset(src, _splitting(flags))
@@ -92,12 +92,12 @@ def yolo(src: str, folder: Path, **flags: Any) -> None:
       aro data yolo annotations.json my-dataset-yolo
     """
     from aro_cluster.display.data import read_dataset
-    from aro_datasets.yolo_folder import replace_yolo
+    from aro_datasets.dataset.yolo_folder import replace_yolo
 
     result(str(replace_yolo(read_dataset(src, _splitting(flags)), folder.absolute())))
 
 
 def _splitting(flags: dict[str, Any]) -> "Splitting":
-    from aro_datasets.dataset import Splitting
+    from aro_datasets.schema import Splitting
 
     return Splitting(**given(flags))

@@ -20,8 +20,8 @@ def demo(context: click.Context, out: Path) -> None:
     Example:
       aro demo --out my-demo
     """
-    from aro_datasets.markers import DEMO_MARKER, DEMO_NOTICE, is_demo
-    from aro_datasets.store import FolderStore
+    from aro_datasets.storage.markers import DEMO_MARKER, DEMO_NOTICE, is_demo
+    from aro_datasets.storage.store import FolderStore
     from aro_datasets.synthetic import generate
 
     store = FolderStore(out)

@@ -12,10 +12,10 @@ from aro_cluster import __version__
 from aro_cluster.cli.options import flags_of, given, json_option
 from aro_cluster.display.output import result, result_json
 from aro_datasets.errors import AroError
-from aro_detector.settings import TrainSettings
+from aro_detector.config.settings import TrainSettings
 
 if TYPE_CHECKING:
-    from aro_detector.self_check.doctor import Check, Device
+    from aro_detector.training.doctor import Check, Device
 
 _PACKAGES = (
     *("ray", "numpy", "pyarrow", "boto3", "triton", "timm", "onnxruntime"),
@@ -33,10 +33,10 @@ def doctor(as_json: bool, **flags: Any) -> None:
     Example:
       aro doctor --model wbi-yolosf-s --imgsz 320
     """
-    from aro_datasets.cache import cache_folder
-    from aro_datasets.machine import available_memory, cores, total_memory
-    from aro_detector.hyp_file import load_train_settings
-    from aro_detector.self_check.doctor import check, devices, torch_versions
+    from aro_datasets.host.machine import available_memory, cores, total_memory
+    from aro_datasets.storage.cache import cache_folder
+    from aro_detector.training.doctor import check, devices, torch_versions
+    from aro_detector.training.hyp_file import load_train_settings
 
     settings, cache = load_train_settings(None, given(flags)), cache_folder()
     cache.mkdir(parents=True, exist_ok=True)

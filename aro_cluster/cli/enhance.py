@@ -21,11 +21,11 @@ def enhance(source: Path, out: Path, as_json: bool) -> None:
     Example:
       aro enhance my-dataset/valid/images --out enhanced
     """
-    from aro_datasets.enhanced_folder import write_enhanced
-    from aro_datasets.file_types import MEDIA_SUFFIXES
-    from aro_datasets.media import list_media, range_of
-    from aro_datasets.outputs import OutputFolder
-    from aro_datasets.sample_ranges import in_words
+    from aro_datasets.decoding.file_types import MEDIA_SUFFIXES
+    from aro_datasets.decoding.sample_ranges import in_words
+    from aro_datasets.imaging.enhanced_folder import write_enhanced
+    from aro_datasets.imaging.media import list_media, range_of
+    from aro_datasets.storage.outputs import OutputFolder
 
     media = list_media(source, MEDIA_SUFFIXES, out)
     folder = OutputFolder(out, "enhance", (each.path for each in media))

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, get_args
 import click
 import msgspec
 
-from aro_detector.hyperparameters import HYPERPARAMETERS
-from aro_detector.settings import TrainOptions
+from aro_detector.config.hyperparameters import HYPERPARAMETERS
+from aro_detector.config.settings import TrainOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

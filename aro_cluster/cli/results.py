@@ -19,8 +19,8 @@ def status(location: str, as_json: bool) -> None:
       aro status s3://bucket/runs/first
     """
     from aro_cluster.display.status import status_lines
+    from aro_cluster.results.status import current_status
     from aro_cluster.run.state import Run
-    from aro_cluster.run.status import current_status
 
     state = current_status(Run.open(location))
     if as_json:
@@ -55,7 +55,7 @@ def stop(location: str) -> None:
     Example:
       aro stop s3://bucket/runs/first
     """
-    from aro_cluster.run import stopping
+    from aro_cluster.driver import stopping
     from aro_cluster.run.state import Run
 
     run = Run.open(location)
@@ -77,7 +77,7 @@ def export(location: str, form: str | None, output: Path | None, trial: int | No
     Example:
       aro export runs/first -o best.yaml
     """
-    from aro_cluster.run.export import export as exported
+    from aro_cluster.results.export import export as exported
     from aro_cluster.run.state import Run
 
     text, summary = exported(Run.open(location), form, output, trial)

@@ -109,7 +109,7 @@ def _required(out: str | None) -> str:
 
 def _run(to_its_end: Callable[[], "Results"]) -> None:
     from aro_cluster.display.status import status_lines
-    from aro_cluster.run.ownership import StopRequested
+    from aro_cluster.driver.ownership import StopRequested
 
     try:
         results = to_its_end()

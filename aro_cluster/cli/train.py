@@ -8,7 +8,7 @@ import click
 
 from aro_cluster.cli.options import EXISTING_FILE, data_option, flags_of, given, json_option
 from aro_cluster.display.output import duration, note, result, result_json, scores
-from aro_detector.settings import TrainSettings
+from aro_detector.config.settings import TrainSettings
 
 
 @click.command()
@@ -25,10 +25,10 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
       aro train --data my-dataset --hyp best.yaml --epochs 100 --out runs/final
     """
     from aro_cluster.display.data import read_dataset
-    from aro_datasets.dataset import Splitting
-    from aro_datasets.store import is_remote
-    from aro_detector.hyp_file import load_train_settings
-    from aro_detector.training_folder import BEST, LAST, TrainingFolder
+    from aro_datasets.schema import Splitting
+    from aro_datasets.storage.store import is_remote
+    from aro_detector.training.folder import BEST, LAST, TrainingFolder
+    from aro_detector.training.hyp_file import load_train_settings
 
     if is_remote(out):
         raise click.UsageError("--out must be a local folder.")

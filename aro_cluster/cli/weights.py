@@ -8,13 +8,13 @@ import msgspec
 
 from aro_cluster.cli.options import EXISTING_PATH, OUTPUT_FOLDER, data_option, json_option
 from aro_cluster.display.output import note, progress_bar, refuse_unreadable, result, result_json, table
-from aro_detector import settings_file
-from aro_detector.settings import DEFAULT_CONFIDENCE, TrainSettings
+from aro_detector.config import settings_file
+from aro_detector.config.settings import DEFAULT_CONFIDENCE, TrainSettings
 
 if TYPE_CHECKING:
-    from aro_detector.evaluation import Evaluation
-    from aro_detector.metrics import Scores
-    from aro_detector.weights import Weights
+    from aro_detector.inference.evaluation import Evaluation
+    from aro_detector.scoring.metrics import Scores
+    from aro_detector.training.weights import Weights
 
 _COMPARED_IMAGES = 32
 
@@ -40,15 +40,15 @@ def evaluate(
       aro eval runs/final/best.pt --data my-dataset --split test --out runs/final-test
     """
     from aro_cluster.display.data import announced, open_with_progress
-    from aro_datasets.outputs import OutputFolder
-    from aro_detector import evaluation
+    from aro_datasets.storage.outputs import OutputFolder
+    from aro_detector.inference import evaluation
 
     folder = out and OutputFolder(out, "eval")
     loaded = _load(weights, imgsz)
     dataset = announced(open_with_progress(data).for_scoring(split, loaded.trained_on))
     scored = evaluation.evaluate(loaded, dataset, split, imgsz)
     if folder:
-        from aro_detector.plots import evaluation_plots
+        from aro_detector.inference.plots import evaluation_plots
 
         with folder:
             for name, content in (evaluation_plots(scored) | {"scores.json": msgspec.json.encode(scored)}).items():
@@ -93,12 +93,12 @@ def predict(
     Example:
       aro predict runs/final/best.pt dive-12.mp4 --out predictions
     """
-    from aro_datasets.file_types import MEDIA_SUFFIXES
-    from aro_datasets.media import list_media, range_of
-    from aro_datasets.outputs import OutputFolder
-    from aro_datasets.predictions import write_coco, write_parquet
-    from aro_detector.prediction import Predictor
-    from aro_detector.prediction_folder import PredictionFolder
+    from aro_datasets.decoding.file_types import MEDIA_SUFFIXES
+    from aro_datasets.imaging.media import list_media, range_of
+    from aro_datasets.imaging.predictions import write_coco, write_parquet
+    from aro_datasets.storage.outputs import OutputFolder
+    from aro_detector.inference.prediction import Predictor
+    from aro_detector.inference.prediction_folder import PredictionFolder
 
     if not 0 < conf <= 1:
         raise click.ClickException(f"--conf must be above 0 and at most 1, not {conf:g}.")
@@ -132,9 +132,9 @@ def convert(weights: str, output: Path, imgsz: int | None) -> None:
     Example:
       aro convert runs/final/best.pt -o detector.onnx
     """
-    from aro_datasets.outputs import write_named_file
-    from aro_datasets.sample_ranges import in_words
-    from aro_detector.onnx_export import to_onnx
+    from aro_datasets.decoding.sample_ranges import in_words
+    from aro_datasets.storage.outputs import write_named_file
+    from aro_detector.inference.onnx_export import to_onnx
 
     if output.suffix.lower() != ".onnx":
         raise click.ClickException(f"-o must end in .onnx, which {output} does not.")
@@ -149,8 +149,8 @@ def convert(weights: str, output: Path, imgsz: int | None) -> None:
 
 
 def _load(location: str, imgsz: int | None) -> "Weights":
-    from aro_datasets.store import read_location
-    from aro_detector.weights import Weights
+    from aro_datasets.storage.store import read_location
+    from aro_detector.training.weights import Weights
 
     if imgsz is not None:
         settings_file.convert(TrainSettings, {"imgsz": imgsz}, "hyperparameters")  # It has training's limits.

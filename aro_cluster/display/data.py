@@ -1,8 +1,8 @@
 """Reading a dataset, with its progress and what was found."""
 
 from aro_cluster.display.output import note, progress_bar, table
-from aro_datasets.dataset import Dataset, Splitting, Summary
-from aro_datasets.shards import open_dataset
+from aro_datasets.dataset.shards import open_dataset
+from aro_datasets.schema import Dataset, Splitting, Summary
 
 
 def open_with_progress(source: str, splitting: Splitting | None = None) -> Dataset:

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from aro_cluster.display.output import printable
 from aro_cluster.display.status import standing
-from aro_cluster.run.ownership import Ownership
-from aro_cluster.run.status import status_of
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.results.status import status_of
 
 _PANEL_SECONDS = 0.5
 _LOG_SECONDS = 30

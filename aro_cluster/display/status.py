@@ -4,9 +4,9 @@ import shlex
 import textwrap
 
 from aro_cluster.display.output import duration, scores
-from aro_cluster.run.conclusion import figure
+from aro_cluster.results.conclusion import figure
+from aro_cluster.results.status import Score, Status
 from aro_cluster.run.spec import LARGEST_BUDGET
-from aro_cluster.run.status import Score, Status
 
 _LISTED = 8
 _WIDTH = 110

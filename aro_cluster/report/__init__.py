@@ -10,14 +10,14 @@ from aro_cluster import __version__
 from aro_cluster.display.output import duration
 from aro_cluster.report import charts, facts
 from aro_cluster.report.scale import Scale
-from aro_cluster.run.conclusion import figure, interval
-from aro_cluster.run.export import training_command
+from aro_cluster.results.conclusion import figure, interval
+from aro_cluster.results.export import training_command
+from aro_cluster.results.status import current_status
 from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.run.state import Run
-from aro_cluster.run.status import current_status
 from aro_datasets.errors import AroError
-from aro_datasets.outputs import write_named_file
-from aro_datasets.store import is_remote
+from aro_datasets.storage.outputs import write_named_file
+from aro_datasets.storage.store import is_remote
 
 _NAME = "report.html"
 _MADE_BY_US = re.compile(rb"aro \d\S*, \d{4}-\d\d-\d\d \d\d:\d\d UTC")

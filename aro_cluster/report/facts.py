@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import spearmanr
 
-from aro_cluster.run.conclusion import Conclusion
+from aro_cluster.results.conclusion import Conclusion
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.state import Run
 

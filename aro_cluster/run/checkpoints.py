@@ -8,7 +8,7 @@ import msgspec
 
 from aro_cluster.run.records import Curve, Hardware
 from aro_datasets.errors import StoreError
-from aro_datasets.store import Store
+from aro_datasets.storage.store import Store
 
 _FOLDER = "checkpoints"
 _DIGEST_BYTES = 32

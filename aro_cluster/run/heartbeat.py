@@ -6,7 +6,7 @@ import msgspec
 import psutil
 
 from aro_cluster.run.records import DriverStarted
-from aro_datasets.store import Store
+from aro_datasets.storage.store import Store
 
 FOLDER = "heartbeats"
 INTERVAL_SECONDS = 5

@@ -7,7 +7,7 @@ import msgspec
 
 from aro_cluster.run.records import FORMAT_VERSION, Record
 from aro_datasets.errors import AroError, refuse_newer
-from aro_datasets.store import Store
+from aro_datasets.storage.store import Store
 
 FOLDER = "journal"
 _READERS = 16

@@ -14,7 +14,7 @@ from aro_cluster.run.records import DriverStarted, TrialEnded
 from aro_cluster.run.submissions import waiting_submissions
 from aro_cluster.search.history import Candidate
 from aro_datasets.redaction import redacted
-from aro_datasets.store import Store
+from aro_datasets.storage.store import Store
 
 _FOLDER = "logs"
 _FOLLOW_SECONDS = 1.0

@@ -9,7 +9,7 @@ from aro_cluster.search import StrategyName
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.proof import ProofSize
 from aro_cluster.search.space import Parameter
-from aro_datasets.shards import Manifest
+from aro_datasets.dataset.shards import Manifest
 
 FORMAT_VERSION = 3
 

@@ -22,7 +22,7 @@ from aro_cluster.run.spec import DEFAULT_BUDGET, LARGEST_BUDGET
 from aro_cluster.search.search import STRATEGIES, Search
 from aro_cluster.search.space import Space
 from aro_datasets.errors import AroError
-from aro_datasets.store import Store, open_store
+from aro_datasets.storage.store import Store, open_store
 
 DATA_FOLDER = "data"
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from aro_cluster.run.records import DriverStarted
-from aro_datasets.store import Store
+from aro_datasets.storage.store import Store
 
 _FOLDER = "submissions"
 _LAPSES_AFTER_SECONDS = 900

@@ -6,20 +6,20 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import NoReturn
 
-from aro_cluster.objectives import Objective
-from aro_cluster.run.ownership import Ownership
-from aro_cluster.tune import preflight
-from aro_cluster.tune.autoscaler import Requests, has_autoscaler
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.trainers import Objective
+from aro_cluster.tune.cluster import preflight
+from aro_cluster.tune.cluster.autoscaler import Requests, has_autoscaler
+from aro_cluster.tune.cluster.launches import FailedLaunches
+from aro_cluster.tune.cluster.nodes import Nodes
+from aro_cluster.tune.cluster.placing import among
+from aro_cluster.tune.cluster.preflight import Needs
+from aro_cluster.tune.cluster.resources import Share, divide
 from aro_cluster.tune.gpu_hosts import GpuHosts
 from aro_cluster.tune.gpu_packings import GpuPackings
-from aro_cluster.tune.launches import FailedLaunches
 from aro_cluster.tune.messages import NodeFault
-from aro_cluster.tune.nodes import Nodes
-from aro_cluster.tune.placing import among
-from aro_cluster.tune.preflight import Needs
-from aro_cluster.tune.resources import Share, divide
-from aro_datasets.environment import seconds
 from aro_datasets.errors import AroError, listed
+from aro_datasets.host.environment import seconds
 
 _GPU_NODE, _CPU_NODE = {"CPU": 1.0, "GPU": 1.0}, {"CPU": 1.0}
 _WAIT_SECONDS = 0.2

@@ -11,14 +11,14 @@ from unittest import mock
 
 from ray import tune
 
-from aro_cluster.objectives import Objective
-from aro_cluster.run.coordinator import OutOfTimeError, check_time
-from aro_cluster.run.ownership import Ownership
+from aro_cluster.driver.coordinator import OutOfTimeError, check_time
+from aro_cluster.driver.ownership import Ownership
 from aro_cluster.run.spec import MOST_SLOTS
+from aro_cluster.trainers import Objective
 from aro_cluster.tune.capacity import Capacity
-from aro_cluster.tune.preflight import Needs
+from aro_cluster.tune.cluster.preflight import Needs
+from aro_cluster.tune.cluster.startup import ray_started
 from aro_cluster.tune.run_searcher import Reports, RunScheduler, RunSearcher
-from aro_cluster.tune.startup import ray_started
 from aro_cluster.tune.supervisor import Supervisor
 from aro_cluster.tune.trainable import trainable
 from aro_cluster.versions import require_ultralytics

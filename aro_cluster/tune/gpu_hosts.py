@@ -13,14 +13,14 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from aro_cluster.objectives import Assignment, Objective
+from aro_cluster.driver.trial import Event, run_trial
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.trial import Event, run_trial
+from aro_cluster.trainers import Assignment, Objective
+from aro_cluster.tune.cluster.placing import among, on_node
+from aro_cluster.tune.cluster.resources import MOST_PER_GPU
 from aro_cluster.tune.messages import Damaged, NodeFault, fault_of
-from aro_cluster.tune.placing import among, on_node
-from aro_cluster.tune.resources import MOST_PER_GPU
 from aro_datasets.errors import StoreError, UnusableGpuError
-from aro_datasets.store import worker_store
+from aro_datasets.storage.store import worker_store
 
 Actor = Any
 Gpu = tuple[str, tuple[tuple[str, str], ...]]

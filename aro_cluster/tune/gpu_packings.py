@@ -8,12 +8,12 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from aro_cluster.run.assignments import defaults_assignment
-from aro_cluster.run.ownership import Ownership
+from aro_cluster.driver.assignments import defaults_assignment
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.tune.cluster.placing import cause_of, ready
+from aro_cluster.tune.cluster.resources import divide
 from aro_cluster.tune.gpu_hosts import GpuHosts
 from aro_cluster.tune.messages import Damaged, NodeFault
-from aro_cluster.tune.placing import cause_of, ready
-from aro_cluster.tune.resources import divide
 
 _LEAST_ROUNDS = 3
 """Trials that run together cannot learn from each other, so packing leaves the search this many turns."""

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 import ray
 
+from aro_cluster.driver.trial import AtCheckpoint, Event, Notice
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.trial import AtCheckpoint, Event, Notice
 from aro_datasets.errors import DamagedObjectError, StoreError, UnusableGpuError
 
 

@@ -7,8 +7,8 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
-from aro_cluster.run.assignments import assignment_of
-from aro_cluster.run.trial import AtCheckpoint
+from aro_cluster.driver.assignments import assignment_of
+from aro_cluster.driver.trial import AtCheckpoint
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import Search
 from aro_cluster.tune.messages import message_in

@@ -9,16 +9,16 @@ from typing import Any
 import ray
 from ray.tune.experiment import Trial
 
-from aro_cluster.run.coordinator import Coordinator, check_time
+from aro_cluster.driver.coordinator import Coordinator, check_time
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.trial import Notice
+from aro_cluster.driver.watchdog import Watchdog
 from aro_cluster.run.heartbeat import TrialProgress
-from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.spec import seconds_in
-from aro_cluster.run.trial import Notice
-from aro_cluster.run.watchdog import Watchdog
 from aro_cluster.tune.capacity import Capacity
+from aro_cluster.tune.cluster.repair import repair
 from aro_cluster.tune.messages import Began, Damaged, Message, NodeFault
-from aro_cluster.tune.repair import repair
 from aro_cluster.tune.worker_deaths import OUT_OF_MEMORY, cause_of_death
 from aro_datasets.errors import AroError
 

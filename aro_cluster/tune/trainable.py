@@ -11,15 +11,15 @@ import msgspec
 import ray
 from ray import tune
 
-from aro_cluster.objectives import Assignment, Objective
-from aro_cluster.objectives.function import FunctionObjective
+from aro_cluster.driver.trial import Event, Notice, run_trial
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.trial import Event, Notice, run_trial
-from aro_cluster.run.workspace import workspace
+from aro_cluster.trainers import Assignment, Objective
+from aro_cluster.trainers.function import FunctionObjective
+from aro_cluster.trainers.workspace import workspace
 from aro_cluster.tune.gpu_hosts import run_on_host
 from aro_cluster.tune.messages import Began, as_result, fault_of
 from aro_datasets.errors import StoreError, UnusableGpuError
-from aro_datasets.store import worker_store
+from aro_datasets.storage.store import worker_store
 
 _OUTPUT_SECONDS = 2
 _TIDY_STOP = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_FUNCTION_THREAD_TIMEOUT_S": "30"}

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import torch
 
-from aro_cluster.objectives import Assignment
-from aro_cluster.objectives.detector import DetectorObjective
+from aro_cluster.driver.trial import run_trial
 from aro_cluster.run.checkpoints import checkpoint_key
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.run.trial import run_trial
-from aro_datasets.shards import open_dataset, write_shards
-from aro_datasets.store import FolderStore
-from aro_detector.compilation import compiled
-from aro_detector.evaluation import detect_split
-from aro_detector.lanes import Lane
-from aro_detector.models import build_model
-from aro_detector.prediction import Predictor
-from aro_detector.trainer import Trainer
+from aro_cluster.trainers import Assignment
+from aro_cluster.trainers.detector import DetectorObjective
+from aro_datasets.dataset.shards import open_dataset, write_shards
+from aro_datasets.storage.store import FolderStore
+from aro_detector.device.compilation import compiled
+from aro_detector.device.lanes import Lane
+from aro_detector.families.yolo.models import build_model
+from aro_detector.inference.evaluation import detect_split
+from aro_detector.inference.prediction import Predictor
+from aro_detector.training.trainer import Trainer
 from contenders.job import Job, Outcome, Point
 
 

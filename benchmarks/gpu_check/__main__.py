@@ -16,8 +16,8 @@ from pathlib import Path
 import click
 import msgspec
 
+from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError, refuse_unknown
-from aro_datasets.shards import open_dataset
 from gpu_check.results import LOG, summary
 from gpu_check.runner import Part, Stage, run_stages
 from gpu_check.task import Sizes, Task

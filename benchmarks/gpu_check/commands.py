@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from aro_cluster import cli
 from aro_cluster.run.state import Run
-from aro_datasets.shards import open_dataset
-from aro_detector.settings import DEFAULT_CONFIDENCE, TrainOptions
+from aro_datasets.dataset.shards import open_dataset
+from aro_detector.config.settings import DEFAULT_CONFIDENCE, TrainOptions
 from gpu_check.results import OUT_OF_TIME
 from gpu_check.task import Task
 
@@ -33,7 +33,7 @@ def doctor(task: Task) -> None:
 
 def compiled_self_check(task: Task) -> None:
     """What a long search does first. `aro doctor --compile` would compile a second time, to measure its speed."""
-    from aro_detector.runtime import start_runtime, wished_mode
+    from aro_detector.engine.runtime import start_runtime, wished_mode
 
     skip_a_hung_self_check(task)
     runtime = start_runtime(images=math.inf)
@@ -51,9 +51,9 @@ def compiled_self_check(task: Task) -> None:
 def skip_a_hung_self_check(task: Task) -> None:
     """If it hung in `aro doctor`, it would hang in every later training too. They then run unchecked."""
     if task.facts_of("doctor").get("status") == OUT_OF_TIME:
-        from aro_detector.runtime import best_device, wished_mode
-        from aro_detector.self_check import verdicts
-        from aro_detector.self_check.ladder import Verdict
+        from aro_detector.engine.runtime import best_device, wished_mode
+        from aro_detector.engine.self_check import verdicts
+        from aro_detector.engine.self_check.ladder import Verdict
 
         device, options = best_device(), TrainOptions()
         unchecked = Verdict(wished_mode(device, options), reasons=("It was not checked.",))
@@ -173,8 +173,8 @@ def _weights(task: Task) -> Path:
     """The training's, or else random ones, so that its failure does not spread."""
     if _training(task):
         return task.path("train/best.pt")
-    from aro_detector.models import build_model
-    from aro_detector.weights import Weights
+    from aro_detector.families.yolo.models import build_model
+    from aro_detector.training.weights import Weights
 
     architecture, classes = TrainOptions().architecture, open_dataset(task.data).summary.classes
     tensors = build_model(architecture, len(classes)).state_dict()

@@ -7,8 +7,8 @@ import training
 from contenders.job import Job
 from harness import write_yolo
 
-from aro_datasets import machine
-from aro_datasets.shards import open_dataset
+from aro_datasets.dataset.shards import open_dataset
+from aro_datasets.host import machine
 from gpu_check.commands import skip_a_hung_self_check
 from gpu_check.task import Task
 

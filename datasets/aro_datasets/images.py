@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from aro_datasets.decoders import read_samples
+from aro_datasets.decoding.decoders import read_samples
+from aro_datasets.decoding.file_types import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from aro_datasets.decoding.sample_ranges import SampleRange, Samples, extremes_of, shared_range, to_8_bits
 from aro_datasets.enhancement import enhance
-from aro_datasets.file_types import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from aro_datasets.machine import cores, limit_thread_pools
-from aro_datasets.sample_ranges import SampleRange, Samples, extremes_of, shared_range, to_8_bits
+from aro_datasets.host.machine import cores, limit_thread_pools
 
 GREY = 114
 """Fills whatever no image covers."""

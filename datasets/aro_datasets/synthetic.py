@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from aro_datasets.store import FolderStore
+from aro_datasets.storage.store import FolderStore
 from aro_datasets.text import to_yaml
 
 Outline = NDArray[np.float64]

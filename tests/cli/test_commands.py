@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from aro_cluster.cli import main
-from aro_cluster.objectives.detector import detector_space
 from aro_cluster.run.spec import load_spec
-from aro_datasets.machine import cores
+from aro_cluster.trainers.detector import detector_space
+from aro_datasets.host.machine import cores
 from support import invoke, write_files
 
 

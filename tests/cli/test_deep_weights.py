@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from aro_datasets.errors import AroError
-from aro_datasets.videos import VideoWriter
-from aro_detector.architecture import Architecture
-from aro_detector.weights import Weights, pack, unpack
+from aro_datasets.imaging.videos import VideoWriter
+from aro_detector.config.architecture import Architecture
+from aro_detector.training.weights import Weights, pack, unpack
 from support import invoke, read_table
 
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from aro_datasets.errors import UnusableGpuError
-from aro_datasets.machine import cores
+from aro_datasets.host.machine import cores
 from aro_datasets.text import read_yaml
-from aro_detector.self_check import doctor
+from aro_detector.training import doctor
 from support import invoke
 
 MODEL = "--model", "yolov5-n", "--imgsz", 64, "--batch", 4

@@ -11,7 +11,7 @@ import pytest
 
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.state import Run
-from aro_datasets.store import open_store
+from aro_datasets.storage.store import open_store
 from support import ARO, aro, read_table, wait_for
 
 SEARCH = ["--imgsz", "64", "--epochs", "5", "--batch", "4", "--budget", "4", "--population", "2", "--slots", "1"]

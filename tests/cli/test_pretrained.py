@@ -7,8 +7,8 @@ import timm
 import torch
 
 from aro_datasets.errors import AroError
-from aro_detector.models.pretrained import TimmBackbone
-from aro_detector.weights import Weights
+from aro_detector.families.yolo.models.pretrained import TimmBackbone
+from aro_detector.training.weights import Weights
 from support import aro, invoke, read_table, write_files
 
 BACKBONE = "timm/resnet18.a1_in1k"

@@ -13,12 +13,12 @@ from pycocotools import mask
 from pycocotools.coco import COCO
 
 from aro_datasets.images import decode, letterbox
-from aro_datasets.videos import VideoWriter
-from aro_detector.architecture import Architecture
-from aro_detector.models import build_model
-from aro_detector.onnx_export import Decoding, to_onnx
-from aro_detector.prediction import Predictor
-from aro_detector.weights import Weights
+from aro_datasets.imaging.videos import VideoWriter
+from aro_detector.config.architecture import Architecture
+from aro_detector.families.yolo.models import build_model
+from aro_detector.inference.onnx_export import Decoding, to_onnx
+from aro_detector.inference.prediction import Predictor
+from aro_detector.training.weights import Weights
 from support import invoke, read_table
 
 SIDES = "left", "top", "width", "height"
@@ -58,8 +58,8 @@ def test_eval_gives_classes_curves_and_cost(file, scenes, tmp_path, learned):
 
 
 def test_class_names_stay_text_in_plots(learned, dataset):
-    from aro_detector.evaluation import evaluate
-    from aro_detector.plots import evaluation_plots
+    from aro_detector.inference.evaluation import evaluate
+    from aro_detector.inference.plots import evaluation_plots
 
     scored = evaluate(learned[0], dataset)
     scored.confusion["classes"][:2] = [r"$\broken{$", "水母"]

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from aro_cluster.run.state import Run
-from aro_datasets.store import open_store
+from aro_datasets.storage.store import open_store
 from aro_datasets.text import to_yaml
 from clusters import Cluster, kill, new_mark
 from support import ARO, aro, read_table, wait_for

@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from aro_cluster.tune import jobs
+from aro_cluster.tune.cluster import jobs_client as jobs
 from aro_datasets.errors import AroError
 from support import free_port
 
 CONNECT = """
 import sys
-from aro_cluster.tune.jobs import AroError, Jobs
+from aro_cluster.tune.cluster.jobs_client import AroError, Jobs
 
 for url in sys.argv[1:]:
     try:

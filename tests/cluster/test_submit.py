@@ -5,7 +5,7 @@ import os
 import signal
 import urllib.request
 
-from aro_datasets.store import open_store
+from aro_datasets.storage.store import open_store
 from clusters import kill, marked
 from support import free_port, invoke, wait_for, write_files
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from aro_detector.data import TrainingData
+from aro_detector.data.loading import TrainingData
 
 
 @pytest.fixture(scope="session")

@@ -7,14 +7,14 @@ import msgspec
 import pytest
 
 from aro_cluster import api
+from aro_cluster.driver.ownership import Ownership
 from aro_cluster.run import heartbeat
 from aro_cluster.run.journal import TakenOverError
-from aro_cluster.run.ownership import Ownership
 from aro_cluster.run.records import TrialStarted
 from aro_cluster.run.state import Run
+from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError
-from aro_datasets.shards import open_dataset
-from aro_datasets.store import open_store
+from aro_datasets.storage.store import open_store
 from aro_datasets.synthetic import generate
 from support import new_run
 

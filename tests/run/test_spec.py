@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from aro_cluster.objectives.detector import detector_space
 from aro_cluster.run.spec import load_spec
 from aro_cluster.search.space import Parameter
+from aro_cluster.trainers.detector import detector_space
 from aro_datasets.errors import AroError
 from aro_datasets.text import to_yaml
-from aro_detector.hyp_file import load_train_settings
-from aro_detector.hyperparameters import HYPERPARAMETERS
-from aro_detector.runtime import best_device, device_name
+from aro_detector.config.hyperparameters import HYPERPARAMETERS
+from aro_detector.engine.runtime import best_device, device_name
+from aro_detector.training.hyp_file import load_train_settings
 
 SPEC = """\
 epochs: 20

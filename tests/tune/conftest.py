@@ -2,7 +2,7 @@ import pytest
 from ray import cloudpickle
 
 import support
-from aro_cluster.tune.startup import ray_started
+from aro_cluster.tune.cluster.startup import ray_started
 
 cloudpickle.register_pickle_by_value(support)  # Workers cannot import the tests.
 

@@ -6,9 +6,9 @@ import psutil
 import pytest
 import ray
 
-from aro_cluster.run.conclusion import conclusion_of
-from aro_cluster.run.coordinator import trial_seed
-from aro_cluster.run.ownership import Ownership
+from aro_cluster.driver.coordinator import trial_seed
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.run.state import Run
 from aro_cluster.tune.driver import drive
 from aro_datasets.errors import AroError, StoreError

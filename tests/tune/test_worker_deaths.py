@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from aro_cluster.run.ownership import Ownership
+from aro_cluster.driver.ownership import Ownership
 from aro_cluster.tune.driver import drive
 from support import ToyObjective, new_run
 

@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
-from aro_datasets.markers import UserFiles
-from aro_datasets.readers import coco, voc, yolo
+from aro_datasets.readers import coco, voc
+from aro_datasets.readers.checks import Findings, RawBox
 from aro_datasets.readers.files import files_in, folded, looking_at, split_named, subfolders, survey
 from aro_datasets.readers.foreign import other_input, other_labels, unlabelled_images
 from aro_datasets.readers.listing import Entry, Listing, ReadBoxes
 from aro_datasets.readers.pairing import label_stems
+from aro_datasets.readers.yolo import reader as yolo
+from aro_datasets.storage.markers import UserFiles
 
 _DEEPEST_ROOT = 3
 _Roots = dict[Path, ModuleType]

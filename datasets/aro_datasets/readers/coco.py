@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
+from aro_datasets.readers.checks import Findings, RawBox
 from aro_datasets.readers.coco_boxes import box_corners, five_number_form, without_outline
 from aro_datasets.readers.files import (
     ANY_IMAGE,

@@ -11,11 +11,11 @@ from functools import cached_property, lru_cache
 from itertools import filterfalse
 from pathlib import Path
 
-from aro_datasets.dataset import SPLIT_NAMES
+from aro_datasets.decoding.file_types import COMMON_IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 from aro_datasets.errors import AroError
-from aro_datasets.file_types import COMMON_IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 from aro_datasets.images import IMAGE_SUFFIXES
-from aro_datasets.markers import UserFiles
+from aro_datasets.schema import SPLIT_NAMES
+from aro_datasets.storage.markers import UserFiles
 
 IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 MAX_DEPTH = 32

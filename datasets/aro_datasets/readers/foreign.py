@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from aro_datasets.checks import Findings
-from aro_datasets.errors import AroError
-from aro_datasets.file_types import (
+from aro_datasets.decoding.file_types import (
     COMMON_IMAGE_SUFFIXES,
     MEDIA_SUFFIXES,
     VIDEO_SUFFIXES,
     is_sidecar,
     unreadable_type,
 )
+from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
+from aro_datasets.readers.checks import Findings
 from aro_datasets.readers.files import IMAGE_FOLDERS, files_under, split_named
 from aro_datasets.text import read_start
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from aro_datasets.checks import Findings, RawBox
 from aro_datasets.errors import AroError
+from aro_datasets.readers.checks import Findings, RawBox
 
 ReadBoxes = Callable[[int, int], Iterable[RawBox]]
 """Takes the image's width and height, which only decoding tells for certain."""

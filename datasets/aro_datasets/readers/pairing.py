@@ -7,11 +7,11 @@ from pathlib import Path
 
 import cv2
 
-from aro_datasets.checks import Findings
-from aro_datasets.decoders import read_image_file
+from aro_datasets.decoding.decoders import read_image_file
+from aro_datasets.decoding.file_types import COMMON_IMAGE_SUFFIXES, MEDIA_SUFFIXES
 from aro_datasets.errors import AroError
-from aro_datasets.file_types import COMMON_IMAGE_SUFFIXES, MEDIA_SUFFIXES
 from aro_datasets.images import decode
+from aro_datasets.readers.checks import Findings
 from aro_datasets.readers.files import files_except, folded, split_of_path
 from aro_datasets.readers.foreign import label_format
 

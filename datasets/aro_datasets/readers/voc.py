@@ -13,15 +13,15 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from aro_datasets.checks import Findings, RawBox
-from aro_datasets.dataset import SPLIT_NAMES
 from aro_datasets.errors import AroError
 from aro_datasets.images import IMAGE_SUFFIXES
+from aro_datasets.readers.checks import Findings, RawBox
 from aro_datasets.readers.files import IMAGE_FOLDERS, as_path, child, files_in, files_under, folded, split_of_path
 from aro_datasets.readers.foreign import images_under, other_labels
 from aro_datasets.readers.geometry import ROTATED, Corners, around_points, around_rotated, from_centre
 from aro_datasets.readers.listing import Entry, Listing, check_size
 from aro_datasets.readers.pairing import check_shared, companions, note_backgrounds, note_unused, pair_by_name
+from aro_datasets.schema import SPLIT_NAMES
 from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, read_lines, read_start, read_within
 
 _XML_FOLDERS = ("annotations", "annotation", "xml", "xmls", "labels")

@@ -1,0 +1,1 @@
+"""What decides and records a search, without Ray."""

@@ -1,0 +1,202 @@
+"""What to train next, and what to make of each result. Every decision reaches the journal first."""
+
+import math
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Container
+from contextlib import suppress
+
+import numpy as np
+from msgspec.structs import replace
+
+from aro_cluster.driver.ownership import Ownership
+from aro_cluster.run.checkpoints import DamagedCheckpointError, load_checkpoint
+from aro_cluster.run.heartbeat import TrialProgress
+from aro_cluster.run.log import ending_line
+from aro_cluster.run.pace import epoch_seconds
+from aro_cluster.run.records import Planned, TimeRanOut, TrialEnded, TrialPassed, TrialStarted, TrialStatus
+from aro_cluster.run.state import Run
+from aro_cluster.search.history import Candidate
+from aro_cluster.search.planning import TimeLeft, plan_of
+from aro_datasets.errors import AroError, listed
+from aro_datasets.redaction import redacted
+
+FIRST_FAILURES = 3
+FAILURES_IN_A_ROW = 10
+WORKER_DEATHS = 3
+HANGS = 2
+
+
+class OutOfTimeError(Exception):
+    """The run's time limit has passed, with trials still running."""
+
+
+def trial_seed(run_seed: int, trial: int) -> int:
+    return int(np.random.SeedSequence([run_seed, trial], spawn_key=[1]).generate_state(1)[0])
+
+
+def check_time(run: Run) -> None:
+    if _seconds_left(run) <= 0 and not run.search.finished:
+        run.record(TimeRanOut(time.time()))
+        raise OutOfTimeError
+
+
+def _seconds_left(run: Run) -> float:
+    return (run.time_limit or math.inf) - run.seconds_used(time.time())
+
+
+class Coordinator:
+    def __init__(self, ownership: Ownership, per_gpu: int = 1) -> None:
+        self._ownership, self.per_gpu = ownership, per_gpu
+        self._places: dict[int, int] = {}
+        self._waiting_for_room: set[int] = set()
+        self.run = run = ownership.run
+        self._interrupted = deque(sorted(run.search.running))
+        self._first_trials = [*self._interrupted, *range(len(run.started), len(run.started) + FIRST_FAILURES)]
+        del self._first_trials[FIRST_FAILURES:]
+        # After a stop for failures the user mends the cause, and the defaults deserve another try.
+        defaults_waiting = any(each.move == "given" for each in run.search.running.values())
+        self._retry_defaults = len(run.ended) >= FIRST_FAILURES and not self.run.any_sound and not defaults_waiting
+        self._failures: list[TrialEnded] = []
+        self._deaths: dict[int, list[str | None]] = defaultdict(list)
+        """The node of each, since the trial last got further."""
+        self._hangs: Counter[int] = Counter()
+        self._furthest: Counter[int] = Counter()
+
+    def next_trial(self) -> Candidate | None:
+        """An interrupted trial, or else a new one. None means that there is none to start yet."""
+        search = self.run.search
+        if self._interrupted:
+            candidate = search.running[self._interrupted.popleft()]
+        elif self._waiting_for_room or self._awaiting_first_success() or not (proposed := self._ask()):
+            return None
+        else:
+            candidate = search.ask_given(0) if self._retry_defaults else proposed
+            self._retry_defaults = False
+            self.run.record(TrialStarted(candidate, trial_seed(self.run.spec.seed, candidate.trial), time.time()))
+        self._ownership.running[candidate.trial] = TrialProgress(candidate.trial)
+        self._ownership.publish_soon()
+        return candidate
+
+    def places(self, trial: int) -> int:
+        """How many of its GPU's places the trial takes."""
+        return min(self._places.get(trial, 1), self.per_gpu)
+
+    @property
+    def demand(self) -> int:
+        """The most trials that could run at once from now on."""
+        search = self.run.search
+        return max(len(search.running) + search.room // search.epochs, search.proof_runs_to_start)
+
+    def progressed(self, progress: TrialProgress) -> None:
+        self._waiting_for_room.discard(progress.trial)
+        self._ownership.running[progress.trial] = progress
+        if progress.epochs > self._furthest[progress.trial]:
+            self._furthest[progress.trial] = progress.epochs
+            self._deaths.pop(progress.trial, None)
+
+    def goes_on(self, if_stopped: TrialEnded) -> bool:
+        """The decision at a checkpoint. A trial that comes to it again, after an interruption, has passed."""
+        search, trial, epoch = self.run.search, if_stopped.trial, len(if_stopped.curve)
+        if not search.awaits(trial, epoch):
+            return True
+        fitness = if_stopped.curve[-1]["fitness"]
+        search.observe(trial, epoch, fitness)
+        if search.goes_on(trial, epoch):
+            self.run.record(TrialPassed(trial, epoch, fitness, time.time()))
+            return True
+        self.ended(if_stopped)
+        return False
+
+    def ended(self, trial: TrialEnded) -> None:
+        places = self.places(trial.trial)
+        if trial.status == "failed" and places < self.per_gpu:
+            # Its neighbours may be to blame, so a failure counts only on a GPU of its own.
+            self._requeue(trial.trial, 2 * places if trial.out_of_memory else self.per_gpu)
+            return
+        self._waiting_for_room.discard(trial.trial)
+        self.run.record(replace(trial, time=time.time()))  # The worker's clock may be ahead of ours.
+        del self._ownership.running[trial.trial]
+        self._ownership.publish_soon()
+        self._ownership.log.add(ending_line(trial, self.run.started[trial.trial].candidate))
+        self._failures = [*self._failures, trial] if trial.broke else []
+        if self.run.any_sound:
+            if sum(each.status != "diverged" for each in self._failures) >= FAILURES_IN_A_ROW:
+                raise self._halt(
+                    f"The last {len(self._failures)} trials all failed", self._failures[-FIRST_FAILURES:]
+                )
+        elif all(number in self.run.ended for number in self._first_trials) or self.run.search.finished:
+            raise self._halt("No trial has completed", self._failures[:FIRST_FAILURES])
+
+    def worker_died(
+        self, trial: int, cause: str, node: str | None = None, lost: Container[str | None] = ()
+    ) -> None:
+        """The trial goes on from its checkpoint, unless it keeps dying without getting further.
+
+        A death on a node that is `lost` is not the trial's fault. Ray may learn of the loss only later.
+        """
+        self._deaths[trial].append(node)
+        deaths = sum(each not in lost for each in self._deaths[trial])
+        if deaths < WORKER_DEATHS:
+            self._ownership.log.add(f"Trial {trial} lost its worker, and will go on from its checkpoint.")
+            self._requeue(trial, self.per_gpu if deaths == WORKER_DEATHS - 1 else self.places(trial))
+        else:
+            self._give_up(trial, "failed", f"Its worker died {WORKER_DEATHS} times at the same point. {cause}")
+
+    def hung(self, trial: int, silence: float) -> None:
+        """The machine may be to blame, so the trial has a second try."""
+        self._hangs[trial] += 1
+        if self._hangs[trial] < HANGS:
+            self._ownership.log.add(
+                f"Trial {trial} was silent for {silence:.0f} s, and will go on from its checkpoint."
+            )
+            self._requeue(trial, self.per_gpu)
+        else:
+            cause = f"It hung {HANGS} times, last for {silence:.0f} s after epoch {self._furthest[trial]}."
+            self._give_up(trial, "timed_out", cause)
+
+    def hand_back(self, trial: int) -> None:
+        """For a reason that has nothing to do with the trial."""
+        self._requeue(trial, self.places(trial))
+
+    def _give_up(self, trial: int, status: TrialStatus, cause: str) -> None:
+        checkpoint = None
+        with suppress(DamagedCheckpointError):
+            checkpoint = load_checkpoint(self.run.store, trial)
+        curve, hardware = (checkpoint.curve, checkpoint.hardware) if checkpoint else ([], [])
+        self.ended(TrialEnded(trial, status, curve, time.time(), hardware, redacted(cause)))
+
+    def _ask(self) -> Candidate | None:
+        """Under a time limit, the plan follows the pace until the proof begins."""
+        run, search, ownership = self.run, self.run.search, self._ownership
+        on_plateau = 0 < run.spec.plateau * search.epochs <= search.spent - run.spent_at_record
+        if run.planned and on_plateau:
+            if search.room >= search.epochs:
+                ownership.log.add(f"No new best in {run.spec.plateau} trainings, so the search ends here.")
+                run.record(Planned(search.spent, search.next_proof, time.time()))
+        elif not run.planned or (run.time_limit and not search.closed):
+            pace = run.time_limit and epoch_seconds(run, ownership.running.values())
+            time_left = TimeLeft(max(ownership.slots, 1), max(_seconds_left(run), 0) / pace) if pace else None
+            limit, proof = plan_of(search, run.budget, run.spec.proof_epochs, time_left)
+            if not run.planned or (limit, proof) != (search.limit, search.next_proof):
+                run.record(Planned(limit, proof, time.time()))
+        return search.ask()
+
+    def _requeue(self, trial: int, places: int) -> None:
+        del self._ownership.running[trial]
+        self._interrupted.append(trial)
+        self._places[trial] = min(places, self.per_gpu)
+        if self._places[trial] > 1:  # New trials would keep taking the places that it needs.
+            self._waiting_for_room.add(trial)
+
+    def _awaiting_first_success(self) -> bool:
+        """Fast failures must not use up the budget while the slower first trials are still to be judged."""
+        all_begun = all(number in self.run.started for number in self._first_trials)
+        return all_begun and len(self._failures) >= FAILURES_IN_A_ROW and not self.run.any_sound
+
+    def _halt(self, reason: str, trials: list[TrialEnded]) -> AroError:
+        causes = [f"trial {each.trial} {each.status}: {each.cause}" for each in trials]
+        return AroError(
+            listed(f"{reason}, so the search has stopped:", causes)
+            + "\n`aro status --json` has the tracebacks. Mend the cause and use `aro resume`, or search anew."
+        )

@@ -1,0 +1,130 @@
+"""Starting a run, or finding that the same command has started it before."""
+
+import math
+import shlex
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from aro_cluster.driver.earlier import earlier_settings
+from aro_cluster.driver.ownership import refuse_second_driver
+from aro_cluster.run import journal
+from aro_cluster.run.records import RunCreated, Shards
+from aro_cluster.run.spec import RunSpec
+from aro_cluster.run.state import DATA_FOLDER, Run
+from aro_cluster.search import StrategyName
+from aro_cluster.search.proof import LEAST_BUDGET
+from aro_cluster.search.stopping import checkpoints_for
+from aro_cluster.trainers import user_code
+from aro_cluster.trainers.kinds import objective_kind
+from aro_datasets.dataset.shards import ShardedDataset, write_shards
+from aro_datasets.errors import AroError, import_extra, listed
+from aro_datasets.schema import Dataset, Summary
+from aro_datasets.storage.cache import content_key, publish
+from aro_datasets.storage.store import Store, is_remote, open_store
+from aro_detector.config.settings_file import differences
+
+_WEIGHTS_FOLDER, _CODE_FOLDER = "weights", "code"
+
+
+class Opened(NamedTuple):
+    run: Run
+    shards: Shards
+    """Where they are now."""
+    code: str | None
+
+
+def create_or_reopen(
+    spec: RunSpec, dataset: Dataset, store: Store, on_images: Callable[[int], None] = lambda count: None
+) -> Opened:
+    kind = objective_kind(spec)
+    dataset.refuse_errors()
+    parameters, defaults = kind.space(spec, dataset.summary)
+    if start := kind.starting_file(spec):
+        key = content_key(_WEIGHTS_FOLDER, start.data, start.suffix)
+        spec = replace(spec, weights=key, model=start.model)
+    if spec.earlier_run:
+        spec = replace(spec, earlier_run=open_store(spec.earlier_run).location)
+    source = user_code.archive_of(spec.trainer) if spec.tunes_function else None
+    run, earlier = Run.find(store), []
+    if run:
+        dataset = dataset.as_stored(run.shards.manifest.summary.fingerprint)
+        _refuse_other_search(run, spec, dataset, source)
+    elif set(store.names()) - {DATA_FOLDER, _WEIGHTS_FOLDER, _CODE_FOLDER, journal.FOLDER}:
+        raise AroError(f"{store.location} holds other files and no run. Give a new or empty place for --out.")
+    elif spec.earlier_run:
+        earlier = earlier_settings(spec, parameters, defaults)
+    shards = _place_shards(dataset, store, on_images)
+    if run:  # Its images stay scaled as its first trials saw them.
+        summary = replace(shards.manifest.summary, sample_range=run.shards.manifest.summary.sample_range)
+        shards = replace(shards, manifest=replace(shards.manifest, summary=summary))
+    if start:
+        publish(store, _WEIGHTS_FOLDER, start.data, start.suffix)
+    code = publish(store, _CODE_FOLDER, source, ".zip") if source else None
+    checkpoints = checkpoints_for(spec.epochs) if spec.stops_early else ()
+    created = RunCreated(
+        spec, parameters, defaults, shards, spec.strategy, checkpoints, earlier, code, limits_follow_data=True
+    )
+    return Opened(run or Run.create(store, created), shards, code)
+
+
+def refuse_unworkable(spec: RunSpec) -> None:
+    """What can be refused without waiting for a large dataset to be read."""
+    objective_kind(spec).space(spec, None)
+    refuse_missing_extra(spec.strategy)
+    least = math.ceil(LEAST_BUDGET * spec.proof_epochs / spec.epochs)
+    if spec.final_epochs and spec.budget < least:
+        raise AroError(
+            f"A proof at {spec.final_epochs} epochs needs a budget of at least {least} trials of {spec.epochs}. "
+            "Raise --budget, or lower --final-epochs."
+        )
+
+
+def refuse_missing_extra(strategy: StrategyName) -> None:
+    if strategy == "tpe":
+        import_extra("optuna", "tpe", "--strategy tpe")
+
+
+def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: bytes | None) -> None:
+    agrees = {
+        **dict.fromkeys(["slots", "graphs"], True),  # They say how it is run, not what is searched.
+        # The command may say what the run does now, as well as what it first said.
+        "budget": spec.budget == run.budget,
+        "time": spec.time_limit in (run.time_limit, run.spec.time_limit),
+        "strategy": spec.strategy == run.strategy,
+        "early_stop": spec.early_stop == bool(run.search.checkpoints),
+        "final_epochs": spec.proof_epochs == run.spec.proof_epochs,
+    }
+    spec = replace(spec, **{name: getattr(run.spec, name) for name, same in agrees.items() if same})
+    found = list(differences(msgspec.to_builtins(run.spec), msgspec.to_builtins(spec)))
+    found += _data_differences(run.shards.manifest.summary, dataset.summary)
+    # Until a trial has given a result, the code may be mended.
+    if source and run.code and run.any_sound and content_key(_CODE_FOLDER, source, ".zip") != run.code:
+        found.append(f"code: {', '.join(user_code.changed_files(run.store.read(run.code), source))} changed")
+    if found:
+        raise AroError(
+            listed(f"{run.store.location} holds a different search:", found)
+            + "\nGo on with that search with `aro resume`, which --budget or --time extends. Or give another --out"
+            + f", and start from its best settings with --from {shlex.quote(run.store.location)}."
+        )
+    refuse_second_driver(run)
+
+
+def _data_differences(before: Summary, now: Summary) -> list[str]:
+    def outline(summary: Summary) -> dict[str, object]:
+        splits = {name: {"images": each.images, "boxes": each.boxes} for name, each in summary.splits.items()}
+        return {"classes": summary.classes, **splits}
+
+    if before.fingerprint == now.fingerprint:
+        return []
+    counted = differences(outline(before), outline(now))
+    return [f"data: {each}" for each in counted] or ["data: the counts agree, but some images or boxes differ"]
+
+
+def _place_shards(dataset: Dataset, store: Store, on_images: Callable[[int], None]) -> Shards:
+    """Shards are used where they lie if whoever can reach the run can reach them."""
+    if isinstance(dataset, ShardedDataset) and (is_remote(dataset.location) or not is_remote(store.location)):
+        return Shards(dataset.location, dataset.manifest)
+    return Shards(None, write_shards(dataset, open_store(store.locate(DATA_FOLDER)), on_images).manifest)

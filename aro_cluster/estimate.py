@@ -1,0 +1,90 @@
+"""A search that is not run: its effective spec, and its time as judged from a short training on this machine."""
+
+import itertools
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from aro_cluster.driver.assignments import defaults_assignment
+from aro_cluster.driver.creation import create_or_reopen
+from aro_cluster.run.spec import OUR_DETECTORS_ONLY, RunSpec
+from aro_cluster.run.state import Run
+from aro_cluster.search.space import Parameter
+from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.tune.cluster.resources import divide
+from aro_datasets.host.machine import cores
+from aro_datasets.schema import Dataset, Sample
+from aro_datasets.storage.store import FolderStore
+
+_SAMPLED_IMAGES = 128
+
+
+class Estimate(NamedTuple):
+    spec: dict[str, Any]
+    """Every setting and the whole space, as a spec file would give them."""
+    device: str
+    slots: int
+    epoch_seconds: float
+    seconds: float
+
+
+class _Sampled(Dataset):
+    """The same share of each split, so that an epoch's time scales with it."""
+
+    def __init__(self, whole: Dataset, share: float) -> None:
+        self._whole, self.location, summary = whole, whole.location, whole.summary
+        splits = {
+            name: msgspec.structs.replace(counts, images=math.ceil(share * counts.images))
+            for name, counts in summary.splits.items()
+            if name != "test"
+        }
+        self.summary = msgspec.structs.replace(
+            summary, splits=splits, fingerprint=f"{summary.fingerprint} {share}"
+        )
+
+    def _samples(self, split: str) -> Iterator[Sample]:
+        labelled = (each for each in self._whole.samples(split) if len(each.annotation.labels))
+        return itertools.islice(itertools.cycle(labelled), self.summary.splits[split].images)
+
+
+def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
+    # What a user's function does with the data is unknown, so it gets all.
+    share = 1.0 if spec.tunes_function else min(_SAMPLED_IMAGES / dataset.summary.splits["train"].images, 1.0)
+    with tempfile.TemporaryDirectory() as folder:
+        run = create_or_reopen(
+            spec, dataset if share == 1 else _Sampled(dataset, share), FolderStore(Path(folder))
+        ).run
+        parameters, defaults = objective_of(run).space(spec, dataset.summary)
+        on_cpus = divide([{"CPU": cores()}], spec.slots)
+        device, epoch_seconds = _time_an_epoch(run, on_cpus.threads)
+    # Slots beyond the cores, or on one GPU, mostly take turns.
+    slots = min(on_cpus.slots, cores()) if device.rstrip(")").endswith("cpu") else 1
+    seconds = math.ceil(spec.budget / slots) * spec.epochs * epoch_seconds / share
+    settings = msgspec.to_builtins(spec) | {"early_stop": spec.stops_early}
+    settings["space"] = defaults | {each.name: _entry(each, defaults[each.name]) for each in parameters}
+    for name in OUR_DETECTORS_ONLY if spec.trainer != "aro" else ():
+        del settings[name]
+    return Estimate(settings, device, slots, epoch_seconds / share, min(seconds, spec.time_limit or math.inf))
+
+
+def _time_an_epoch(run: Run, threads: int) -> tuple[str, float]:
+    """The second, because the first warms up. A user's function may be slow, and trains only one."""
+    epochs = 1 if run.spec.tunes_function else 2
+    assignment = msgspec.structs.replace(defaults_assignment(run, threads, 1), epochs=epochs, repeats=1)
+    training = objective_of(run).start(assignment, None)
+    with closing(training.epochs()) as points:
+        moments = [time.monotonic(), *(time.monotonic() for _ in points)]
+    return training.hardware.device, (moments[-1] - moments[-2]) if len(moments) > 1 else 0.0
+
+
+def _entry(parameter: Parameter, default: Any) -> dict[str, Any]:
+    if parameter.choices:
+        return {"choices": list(parameter.choices), "default": default}
+    kind = int if parameter.integer else float
+    return {"low": kind(parameter.low), "high": kind(parameter.high), "log": parameter.log, "default": default}

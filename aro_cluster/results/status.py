@@ -1,0 +1,118 @@
+"""Where a run stands. `aro status` and the live progress both show this."""
+
+from collections import Counter
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from aro_cluster.results.conclusion import Conclusion, conclusion_of
+from aro_cluster.run.checkpoints import has_weights, weights_key
+from aro_cluster.run.heartbeat import Heartbeat, TrialProgress, live_heartbeat
+from aro_cluster.run.pace import seconds_left
+from aro_cluster.run.records import TrialEnded, TrialStatus
+from aro_cluster.run.state import Run
+from aro_cluster.run.submissions import waiting_submissions
+from aro_cluster.run.unfinished import last_progress
+
+
+class Score(msgspec.Struct, frozen=True):
+    trial: int
+    fitness: float
+    map50: float | None
+    map50_95: float | None
+
+
+class Problem(msgspec.Struct, frozen=True):
+    trial: int
+    status: TrialStatus
+    cause: str | None
+    traceback: str | None
+
+
+class Status(msgspec.Struct, frozen=True):
+    run: str
+    state: Literal["submitted", "running", "interrupted", "out of time", "finished"]
+    trainer: str
+    model: str
+    strategy: str
+    epochs: int
+    budget: int
+    spent: float
+    """In full trainings, with the epochs so far of the running or unfinished trials."""
+    time_limit: float | None
+    seconds_used: float
+    trials: dict[str, int]
+    running: list[TrialProgress]
+    seconds_left: float | None
+    defaults: Score | None
+    best: Score | None
+    best_hyperparameters: dict[str, Any] | None
+    conclusion: Conclusion
+    problems: list[Problem]
+    slots: int | None
+    resume_command: str
+    weights: str | None = None
+    """Those of the training that the export repeats."""
+    unfinished: list[TrialProgress] = []
+    """The trials that were running when the driver left."""
+
+
+def score_of(trial: TrialEnded) -> Score:
+    last = trial.curve[-1]
+    return Score(trial.trial, last["fitness"], last.get("map50"), last.get("map50_95"))
+
+
+def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
+    search, best, baseline = run.search, run.best, run.baseline
+    running = [each for each in heartbeat.running if each.trial not in run.ended] if heartbeat else []
+    counts = Counter(trial.status for trial in run.ended.values())
+    epochs = sum(max(run.cost(each), 1) for each in run.ended.values()) + sum(each.epochs for each in running)
+    return Status(
+        run=run.store.location,
+        state="finished"
+        if search.finished
+        else "out of time"
+        if run.out_of_time
+        else "running"
+        if heartbeat
+        else "interrupted",
+        trainer=run.spec.trainer,
+        model=run.spec.model,
+        strategy=run.strategy,
+        epochs=run.spec.epochs,
+        budget=run.budget,
+        spent=epochs / run.spec.epochs,
+        time_limit=run.time_limit,
+        seconds_used=run.seconds_used(heartbeat.time if heartbeat else 0),
+        trials={status: counts[status] for status in get_args(TrialStatus)},
+        running=running,
+        seconds_left=seconds_left(run, running, heartbeat.slots) if heartbeat and heartbeat.slots else None,
+        defaults=score_of(baseline) if baseline else None,
+        best=score_of(best) if best else None,
+        best_hyperparameters=run.values(best.trial) if best else None,
+        conclusion=conclusion_of(run),
+        problems=[
+            Problem(each.trial, each.status, each.cause, each.traceback)
+            for each in run.ended.values()
+            if each.broke
+        ],
+        slots=heartbeat.slots if heartbeat else None,
+        resume_command=run.resume_command(),
+    )
+
+
+def current_status(run: Run) -> Status:
+    """With what only the store can tell."""
+    status = status_of(run, heartbeat := live_heartbeat(run.store, run.driver))
+    if not heartbeat:
+        left = last_progress(run)
+        spent = status.spent + sum(each.epochs for each in left.running) / run.spec.epochs
+        status = msgspec.structs.replace(
+            status, unfinished=left.running, spent=spent, seconds_used=run.seconds_used(left.time)
+        )
+    if status.state != "running" and waiting_submissions(run.store):
+        status = msgspec.structs.replace(status, state="submitted")
+    trial = status.conclusion.exported_trial
+    if trial is not None and has_weights(run.store, trial):
+        status = msgspec.structs.replace(status, weights=run.store.locate(weights_key(trial)))
+    return status

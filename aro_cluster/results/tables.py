@@ -1,0 +1,82 @@
+"""trials.parquet and epochs.parquet. They list trials in the order of ending, and so only grow."""
+
+import pyarrow as pa
+
+from aro_cluster.run.records import TrialEnded
+from aro_cluster.run.state import Run
+from aro_datasets.storage.parquet import groups_as_parquet
+
+_SCORES = {"fitness": pa.float64(), "map50": pa.float64(), "map50_95": pa.float64()}
+_TRIAL_COLUMNS = {
+    "trial": pa.int64(),
+    "status": pa.string(),
+    **_SCORES,
+    "epochs": pa.int64(),
+    "seconds": pa.float64(),
+    "cause": pa.string(),
+    "rabbit": pa.int64(),
+    "parent": pa.int64(),
+    "move": pa.string(),
+    "seed": pa.int64(),
+    "device": pa.string(),
+    "mode": pa.string(),
+}
+_EPOCH_COLUMNS = {
+    "trial": pa.int64(),
+    "epoch": pa.int64(),
+    **_SCORES,
+    "loss": pa.float64(),
+    "seconds": pa.float64(),
+}
+_VALUE_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
+
+
+class Tables:
+    """Each trial is converted once, however often the files are written."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        values = {f"hp.{name}": _VALUE_TYPES[type(value)] for name, value in run.defaults.items()}
+        self._trials = [pa.schema(_TRIAL_COLUMNS | values).empty_table()]
+        self._epochs = [pa.schema(_EPOCH_COLUMNS).empty_table()]
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        with self._run.lock:
+            ended = list(self._run.ended.values())[len(self._trials) - 1 :]
+        for trial in ended:
+            points = [
+                {**point, "trial": trial.trial, "epoch": epoch} for epoch, point in enumerate(trial.curve, 1)
+            ]
+            self._epochs.append(pa.Table.from_pylist(points, self._epochs[0].schema))
+            self._trials.append(pa.Table.from_pylist([_trial_row(self._run, trial)], self._trials[0].schema))
+
+    def trials(self) -> pa.Table:
+        return pa.concat_tables(self._trials).combine_chunks()
+
+    def epochs(self) -> pa.Table:
+        return pa.concat_tables(self._epochs).combine_chunks()
+
+    def write(self) -> None:
+        self.catch_up()
+        self._run.store.write("epochs.parquet", groups_as_parquet(self._epochs))
+        self._run.store.write("trials.parquet", groups_as_parquet(self._trials))
+
+
+def _trial_row(run: Run, trial: TrialEnded) -> dict[str, object]:
+    started = run.started[trial.trial]
+    return {
+        "trial": trial.trial,
+        "status": trial.status,
+        **{score: trial.final(score) for score in _SCORES},
+        "epochs": len(trial.curve),
+        "seconds": trial.seconds,
+        "cause": trial.cause,
+        "rabbit": started.candidate.rabbit,
+        "parent": started.candidate.parent,
+        "move": started.candidate.move,
+        "seed": started.seed,
+        "device": trial.hardware[-1].device if trial.hardware else None,
+        "mode": trial.hardware[-1].mode if trial.hardware else None,
+        **{f"hp.{name}": value for name, value in run.values(trial.trial).items()},
+    }

@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and a cluster's nodes, autoscaler and jobs."""

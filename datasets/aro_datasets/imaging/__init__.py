@@ -1,0 +1,1 @@
+"""Images and videos outside a dataset: reading, drawing, enhancing and predicted boxes."""

@@ -1,0 +1,1 @@
+"""Settings and hyperparameters. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The CPU or GPU: its memory, streams, precision and compiler."""

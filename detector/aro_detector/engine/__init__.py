@@ -1,0 +1,1 @@
+"""The training step and the validation, built once and reused."""

@@ -1,0 +1,142 @@
+"""From a model's raw outputs to boxes in the original images."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from aro_datasets.errors import AroError
+from aro_detector.data.loading import ImageSource
+from aro_detector.device.lanes import Lane
+from aro_detector.families.yolo.models.detector import Detector
+from aro_detector.families.yolo.models.head import OBJECTNESS, STRIDES, class_scores, decode_boxes, site_table
+from aro_detector.families.yolo.nms import diou_nms, sparse_diou_nms
+from aro_detector.scoring.limits import ORDINARY, Limits, limits_for
+
+MIN_SCORE = 0.001
+
+_LEAST_PREDICTED, _PREDICTED_CANDIDATES_EACH = 5000, 10
+_MOST_CAPTURED_DETECTIONS = 1000
+"""Each one adds twenty kernels to a graph."""
+_CPU_PIXELS_PER_PASS, _GPU_PIXELS_PER_PASS = 1 << 19, 1 << 23
+
+
+def best_candidates(
+    outputs: Tensor, sites: Tensor, count: int, confidence: float | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Boxes (4, images, candidates), scores and labels of the likeliest (site, class) pairs, best first."""
+    scores = class_scores(outputs).nan_to_num(0)
+    class_count = scores.shape[-1]
+    scores = scores.flatten(1)
+    if confidence is not None:
+        scores = scores * (scores >= confidence)
+        count = int(scores.count_nonzero(1).max().clamp(1, count))
+    scores, pairs = scores.topk(min(count, scores.shape[1]), 1)
+    site = pairs // class_count
+    logits = outputs[..., :OBJECTNESS].movedim(-1, 0).gather(2, site.expand(OBJECTNESS, -1, -1))
+    return decode_boxes(logits.nan_to_num(0), sites.T[:, site]), scores, pairs % class_count
+
+
+@torch.no_grad()
+def detect(
+    model: Detector,
+    images: Tensor,
+    nms_iou: Tensor | float,
+    confidence: float | None = None,
+    half: bool = False,
+    one_class: bool = False,
+    limits: Limits = ORDINARY,
+) -> Tensor:
+    """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
+
+    `images` is (images, height, width, 3) uint8. The model runs in fp32, or with `half` in fp16. An image for
+    which it gives anything that is not finite has NaN for its scores.
+    With a `confidence`, the work follows the number of boxes above it, and there is room for one in each of
+    the finest cells. Without, `limits` fixes the shapes.
+    With `one_class`, a box also suppresses those of other classes.
+    """
+    count, height, width, _ = images.shape
+    sites = site_table(model.anchors, height, width)
+    if confidence is not None:
+        most = max(_LEAST_PREDICTED, height * width // STRIDES[0] ** 2)
+        limits = limits._replace(candidates=_PREDICTED_CANDIDATES_EACH * most, detections=most)
+    passes = math.ceil(count * height * width / (_GPU_PIXELS_PER_PASS if images.is_cuda else _CPU_PIXELS_PER_PASS))
+    parts, totals = [], []
+    for part in images.chunk(passes):
+        with torch.autocast("cuda" if images.is_cuda else "cpu", torch.float16, half, cache_enabled=False):
+            outputs = model(part.permute(0, 3, 1, 2) / 255)
+        totals.append(outputs.sum((1, 2)))
+        parts.append(best_candidates(outputs, sites, limits.candidates, confidence))
+    longest = max(scores.shape[1] for _, scores, _ in parts)
+    boxes, scores, labels = (
+        torch.cat([F.pad(each, (0, longest - each.shape[-1])) for each in field], -2)
+        for field in zip(*parts, strict=True)
+    )
+    groups = torch.zeros_like(labels) if one_class else labels
+    if scores.is_cpu and longest > ORDINARY.candidates:
+        kept, scores = sparse_diou_nms(boxes, scores, groups, float(nms_iou), limits.detections)
+    else:
+        kept, scores = diou_nms(boxes, scores, groups, nms_iou, limits.detections, confidence is not None)
+    scores = torch.where(torch.cat(totals).isfinite()[:, None], scores, torch.nan)
+    return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
+
+
+class SplitDetector:
+    """Runs `detect` on a whole split, in equal blocks. It is built in its lane, alone, and called there."""
+
+    def __init__(
+        self,
+        fuse: Callable[[], Detector],
+        nms_iou: Tensor | float,
+        images: ImageSource,
+        lane: Lane,
+        *,
+        half: bool = False,
+        graphs: bool = False,
+    ) -> None:
+        self._lane, self._nms_iou, self._half = lane, nms_iou, half
+        self._limits = limits_for(images.decoded.annotations)
+        self._blocks = images.even_blocks()
+        self._buffer = images.buffer(len(self._blocks[0]))
+        self._fuse = lane.captured(fuse) if graphs else fuse
+        self._model = self._fuse()
+        work = partial(self._detect_block, half)
+        captured = graphs and self._limits.detections <= _MOST_CAPTURED_DETECTIONS
+        self._detect = lane.captured(work) if captured else work
+
+    def __call__(self, images: ImageSource) -> Tensor:
+        """On the host. A split that overflows fp16 is done again in fp32."""
+        self._model = self._fuse()
+        found = self._each_block(images, self._detect)
+        if self._half and not found.isfinite().all():
+            return self._each_block(images, partial(self._detect_block, False))
+        return found
+
+    def _detect_block(self, half: bool) -> Tensor:
+        return detect(self._model, self._buffer, self._nms_iou, half=half, limits=self._limits)
+
+    def _each_block(self, images: ImageSource, detect_block: Callable[[], Tensor]) -> Tensor:
+        filling = images.fill(self._buffer, self._blocks, self._lane)
+        blocks = zip(filling, self._blocks, strict=True)
+        return torch.cat([detect_block()[: len(block)].clone() for _, block in blocks]).cpu()
+
+
+def in_original_pixels(
+    found: Tensor, sizes: NDArray[np.int64], original_sizes: NDArray[np.int64], confidence: float = MIN_SCORE
+) -> NDArray[np.float64]:
+    """A row for each detection: image index, left, top, width, height, score, label."""
+    places = found.numpy()
+    if not np.isfinite(places).all():
+        raise AroError("The model's outputs are not finite. Its training diverged, or the device is faulty.")
+    image, place = np.nonzero(places[..., 4] >= confidence)
+    rows = places[image, place].astype(np.float64)
+    original = original_sizes[image]
+    scale = original / sizes[image]
+    low = np.clip((rows[:, :2] - rows[:, 2:4] / 2) * scale, 0, original)
+    high = np.clip((rows[:, :2] + rows[:, 2:4] / 2) * scale, 0, original)
+    return np.column_stack([image, low, high - low, rows[:, 4:]])[(high > low).all(1)]

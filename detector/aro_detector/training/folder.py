@@ -1,0 +1,130 @@
+"""A training that keeps its results in a folder, and goes on from there after an interruption."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+from aro_datasets.decoding.sample_ranges import FULL_16_BITS
+from aro_datasets.errors import AroError, listed
+from aro_datasets.host.local_paths import lock_folder
+from aro_datasets.schema import Dataset
+from aro_datasets.storage.parquet import groups_as_parquet
+from aro_datasets.storage.store import FolderStore
+from aro_datasets.text import read_yaml, to_yaml
+from aro_detector.config.settings import TrainSettings
+from aro_detector.config.settings_file import differences
+from aro_detector.data.loading import TrainingData
+from aro_detector.engine.runtime import Runtime, start_runtime
+from aro_detector.scoring.limits import ORDINARY
+from aro_detector.training.pacing import CheckpointPacer, Write
+from aro_detector.training.starting_weights import starting_weights
+from aro_detector.training.trainer import Trainer
+from aro_detector.training.weights import Weights
+
+BEST, LAST = "best.pt", "last.pt"
+_SETTINGS, _CHECKPOINT, _CURVE = "settings.yaml", "checkpoint.pt", "epochs.parquet"
+_AFTER_DECODING = ("box_limits", "sample_range")
+"""What is known of the data only once it is decoded."""
+
+
+class TrainingFolder:
+    def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
+        dataset.refuse_errors()
+        self.store = FolderStore(folder)
+        if _SETTINGS in self.store.names():
+            before = read_yaml(self.store.root / _SETTINGS).get("source")
+            dataset = dataset.as_stored(before.get("data_fingerprint", "") if isinstance(before, dict) else "")
+        runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images)
+        self._fitness = settings.fitness
+        start = start_digest = None
+        if data := starting_weights(settings):
+            start = Weights.from_bytes(data, str(settings.weights))
+            start_digest = hashlib.sha256(data).hexdigest() if settings.weights else None
+        source = {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": start_digest}
+        self._description = msgspec.to_builtins(settings) | {"source": source}
+        self._refuse_other_training(_AFTER_DECODING)
+        images = TrainingData(dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"])
+        # Epochs that were scored or scaled otherwise could not be compared with new ones.
+        if images.scorer.limits != ORDINARY:
+            source["box_limits"] = " ".join(map(str, images.scorer.limits))
+        if images.sample_range and images.sample_range != FULL_16_BITS:
+            source["sample_range"] = " ".join(map(str, images.sample_range))
+        self._refuse_other_training()
+        self._trainer = Trainer(images, settings, runtime, start)
+        if checkpoint := self.store.read_optional(_CHECKPOINT):
+            self._trainer.restore(checkpoint, self.store.locate(_CHECKPOINT))
+        self._unsaved_best: Weights | None = None
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._trainer.blueprint.runtime
+
+    @property
+    def curve(self) -> list[dict[str, Any]]:
+        points = enumerate(self._trainer.curve, 1)
+        return [{"epoch": epoch, **point, "fitness": self._fitness.of(point)} for epoch, point in points]
+
+    @property
+    def best(self) -> dict[str, Any]:
+        return max(self.curve, key=lambda point: point["fitness"])
+
+    def epochs(self) -> Iterator[dict[str, Any]]:
+        self.store.root.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(lock_folder(self.store.root) / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise AroError(f"Another process is training in {self.store.location}.") from None
+        with lock:
+            self._refuse_other_training()
+            self.store.write(_SETTINGS, to_yaml(self._description).encode())
+            with CheckpointPacer() as pacer, closing(self._trainer.epochs()) as epochs:
+                for _ in epochs:
+                    latest = self.curve[-1]
+                    if latest == self.best:
+                        self._unsaved_best = self._trainer.weights()
+                    if latest["epoch"] < self._trainer.settings.epochs:
+                        pacer.save_if_due(self._prepare_save)
+                    yield latest
+            self._prepare_save()()
+
+    def _prepare_save(self) -> Write:
+        best, self._unsaved_best = self._unsaved_best, None
+        last, curve, checkpoint = self._trainer.weights(), self.curve, self._trainer.checkpoint()
+
+        def write() -> None:
+            if best:
+                self.store.write(BEST, best.to_bytes())
+            self.store.write(LAST, last.to_bytes())
+            self.store.write(_CURVE, groups_as_parquet([pa.Table.from_pylist([point]) for point in curve]))
+            self.store.write(_CHECKPOINT, checkpoint)  # Last, so that it never runs ahead of the rest.
+
+        return write
+
+    def _refuse_other_training(self, ignored: Iterable[str] = ()) -> None:
+        present = set(self.store.names())
+        results = sorted(present & {BEST, LAST, _CHECKPOINT, _CURVE})
+        if _SETTINGS in present:
+            before = read_yaml(self.store.root / _SETTINGS)
+            if not results and "weights_sha256" in str(before.get("source")):
+                return  # An earlier attempt of ours, which left nothing to lose.
+            with suppress(
+                AroError, msgspec.ValidationError
+            ):  # Settings that are newer than the file take their defaults.
+                before |= msgspec.to_builtins(msgspec.convert(before, TrainSettings))
+            if isinstance(source := before.get("source"), dict):
+                before["source"] = source | dict.fromkeys(ignored)
+            same = dict.fromkeys(["threads", "compile", "graphs", "weights"])
+            found = list(differences(before | same, self._description | same))
+        else:
+            found = [f"{name} is there, without a {_SETTINGS}" for name in results]
+        if found:
+            advice = f" To start from its weights, add --weights {self.store.locate(LAST)}." * (LAST in present)
+            raise AroError(
+                listed(f"{self.store.location} holds another training:", found) + "\nGive another --out." + advice
+            )

@@ -1,0 +1,147 @@
+"""One training: its curve, and the state that lets it go on elsewhere. A borrowed engine does the work."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import torch
+
+from aro_datasets.errors import AroError
+from aro_detector.config.architecture import Architecture
+from aro_detector.config.settings import TrainSettings
+from aro_detector.data.loading import TrainingData
+from aro_detector.device.compilation import CompilingError
+from aro_detector.device.lanes import DEVICE_GATE, Lane
+from aro_detector.engine.detection import in_original_pixels
+from aro_detector.engine.optimizer import FlatOptimizer, State
+from aro_detector.engine.pool import WORKSHOP
+from aro_detector.engine.runtime import Runtime
+from aro_detector.engine.step import Blueprint, Engine, Epoch
+from aro_detector.families.yolo.models import build_model
+from aro_detector.training.weights import Weights, pack, unpack
+
+_compiling_failures: WeakKeyDictionary[TrainingData, dict[tuple[Architecture, int], str]] = WeakKeyDictionary()
+"""By model and batch size, so that later trials do not spend minutes on failing again."""
+
+
+class DivergedError(AroError, FloatingPointError):
+    """The loss or the weights are no longer finite."""
+
+
+class Trainer:
+    """An epoch's randomness comes from (seed, epoch) alone, so a checkpoint needs no generator state."""
+
+    def __init__(
+        self, data: TrainingData, settings: TrainSettings, runtime: Runtime, start: Weights | None = None
+    ) -> None:
+        self._data, self.settings = data, settings
+        values = settings.hyperparameters
+        self._model = build_model(settings.architecture, len(data.classes), settings.seed)
+        """On the host. It gives the first state, and names the parts of later ones."""
+        self._model.anchors.copy_(data.anchors)
+        if start:
+            start.refuse_other(settings.architecture)
+            start.start(self._model, data.classes)
+        on_host = dataclasses.replace(runtime, device=torch.device("cpu"))
+        self.layout = FlatOptimizer(self._model, values["optimizer"], on_host)
+        self._state: State = self.layout.state
+        anchors = tuple(self._model.anchors.flatten().tolist())
+        self.blueprint = Blueprint(data, runtime, settings.architecture, values["batch"], anchors)
+        self.curve: list[dict[str, float]] = []
+        """The loss and the averaged weights' validation scores after each epoch so far."""
+
+    @contextmanager
+    def engine(self) -> Iterator[tuple[Engine, Lane]]:
+        """A warm engine that holds this training's state."""
+        values = self.settings.hyperparameters
+        images = self._data.images(values["enhance"])
+        with ExitStack() as stack:
+            engine, lane = self._borrow(stack)
+            lane.submit(partial(engine.load, self._state, values, images)).result()
+            yield engine, lane
+
+    def _borrow(self, stack: ExitStack) -> tuple[Engine, Lane]:
+        """The self-check compiles other shapes than a training's, so the compiler can still fail here."""
+        runtime, failures = self.blueprint.runtime, _compiling_failures.setdefault(self._data, {})
+        shapes = self.blueprint.architecture, self.blueprint.batch
+        if runtime.compiled and shapes in failures:
+            runtime = dataclasses.replace(runtime, compiled=False, reasons=(*runtime.reasons, failures[shapes]))
+            self.blueprint = self.blueprint._replace(runtime=runtime)
+        try:
+            return stack.enter_context(WORKSHOP.lend(self.blueprint, self.settings.hyperparameters["optimizer"]))
+        except CompilingError as error:
+            failures[shapes] = f"Compiling failed for this batch and image size: {error}"
+        return self._borrow(stack)
+
+    def epochs(self) -> Generator[dict[str, float], None, None]:
+        """Train the epochs that are left, and yield each one's point of the curve.
+
+        A GPU is one epoch ahead, so scoring and whatever the caller does with a point never stall it.
+        """
+        last = self.settings.epochs
+        if len(self.curve) >= last:
+            return
+        cancelled = threading.Event()
+        with self.engine() as (engine, lane):
+
+            def begin(number: int) -> Future[Epoch]:
+                work = partial(engine.run_epoch, self.settings, number, cancelled)
+                return lane.submit(work, alone=not self.blueprint.runtime.packs)
+
+            ahead = begin(len(self.curve))
+            try:
+                for number in range(len(self.curve) + 1, last + 1):
+                    epoch = ahead.result()
+                    if not math.isfinite(epoch.loss):
+                        raise DivergedError(f"Training diverged in epoch {number}. Lower lr.")
+                    if not epoch.found.isfinite().all():
+                        raise DivergedError(f"The validation outputs of epoch {number} are not finite. Lower lr.")
+                    if number < last:
+                        ahead = begin(number)
+                    self._state = epoch.state
+                    val = self._data.val.decoded
+                    self.detections = in_original_pixels(epoch.found, val.sizes, val.original_sizes)
+                    self.curve.append({"loss": epoch.loss, **self._data.scorer.score(self.detections)})
+                    yield self.curve[-1]
+            finally:
+                cancelled.set()
+                if not ahead.cancel():
+                    wait([ahead])
+
+    def by_class(self) -> list[float | None]:
+        """Of the epoch that was last yielded."""
+        return self._data.scorer.by_class(self.detections)
+
+    def weights(self) -> Weights:
+        """The averaged weights."""
+        with DEVICE_GATE.together():
+            self.layout.state["weights"].copy_(self._state["average"])
+        tensors = {name: tensor.clone() for name, tensor in self._model.state_dict().items()}
+        settings, values = self.settings, self.settings.hyperparameters
+        return Weights(
+            settings.architecture,
+            self._data.classes,
+            settings.imgsz,
+            values["nms_iou"],
+            tensors,
+            values["enhance"],
+            self._data.sample_range,
+            self._data.trained_on,
+        )
+
+    def checkpoint(self) -> bytes:
+        return pack("checkpoint", {"state": self.stored_state(), "curve": self.curve})
+
+    def stored_state(self) -> State:
+        with DEVICE_GATE.together():
+            state = {name: tensor.cpu() for name, tensor in self._state.items()}
+        return self.layout.stored(state)
+
+    def restore(self, checkpoint: bytes, name: str) -> None:
+        content = unpack("checkpoint", checkpoint, name)
+        self._state, self.curve = self.layout.restored(content["state"]), content["curve"]
