@@ -1,4 +1,4 @@
-"""A search that is not run: its effective spec, and its time as judged from a short training on this machine."""
+"""Estimates a search without running it: its whole spec, and its time from a short training on this machine."""
 
 import itertools
 import math
@@ -13,10 +13,11 @@ import msgspec
 
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.creation import create_or_reopen
-from aro_cluster.run.spec import OUR_DETECTORS_ONLY, RunSpec
+from aro_cluster.run.spec import RunSpec
 from aro_cluster.run.state import Run
 from aro_cluster.search.space import Parameter
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.kinds import objective_kind, objective_of
+from aro_cluster.trainers.specs import written_form
 from aro_cluster.tune.cluster.resources import divide
 from aro_datasets.host.machine import cores
 from aro_datasets.schema import Dataset, Sample
@@ -26,6 +27,8 @@ _SAMPLED_IMAGES = 128
 
 
 class Estimate(NamedTuple):
+    """What `aro search --dry-run` prints."""
+
     spec: dict[str, Any]
     """Every setting and the whole space, as a spec file would give them."""
     device: str
@@ -54,33 +57,33 @@ class _Sampled(Dataset):
 
 
 def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
-    # What a user's function does with the data is unknown, so it gets all.
-    share = 1.0 if spec.tunes_function else min(_SAMPLED_IMAGES / dataset.summary.splits["train"].images, 1.0)
+    kind = objective_kind(spec)
+    share = min(_SAMPLED_IMAGES / dataset.summary.splits["train"].images, 1.0) if kind.needs_data else 1.0
     with tempfile.TemporaryDirectory() as folder:
         run = create_or_reopen(
             spec, dataset if share == 1 else _Sampled(dataset, share), FolderStore(Path(folder))
         ).run
-        parameters, defaults = objective_of(run).space(spec, dataset.summary)
+        parameters, defaults = kind.space(spec, dataset.summary)
         on_cpus = divide([{"CPU": cores()}], spec.slots)
-        device, epoch_seconds = _time_an_epoch(run, on_cpus.threads)
+        device, on_gpu, epoch_seconds = _time_an_epoch(run, on_cpus.threads)
     # Slots beyond the cores, or on one GPU, mostly take turns.
-    slots = min(on_cpus.slots, cores()) if device.rstrip(")").endswith("cpu") else 1
+    slots = 1 if on_gpu else min(on_cpus.slots, cores())
     seconds = math.ceil(spec.budget / slots) * spec.epochs * epoch_seconds / share
-    settings = msgspec.to_builtins(spec) | {"early_stop": spec.stops_early}
+    settings = written_form(spec) | {"early_stop": spec.stops_early}
     settings["space"] = defaults | {each.name: _entry(each, defaults[each.name]) for each in parameters}
-    for name in OUR_DETECTORS_ONLY if spec.trainer != "aro" else ():
-        del settings[name]
     return Estimate(settings, device, slots, epoch_seconds / share, min(seconds, spec.time_limit or math.inf))
 
 
-def _time_an_epoch(run: Run, threads: int) -> tuple[str, float]:
-    """The second, because the first warms up. A user's function may be slow, and trains only one."""
-    epochs = 1 if run.spec.tunes_function else 2
-    assignment = msgspec.structs.replace(defaults_assignment(run, threads, 1), epochs=epochs, repeats=1)
-    training = objective_of(run).start(assignment, None)
+def _time_an_epoch(run: Run, threads: int) -> tuple[str, bool, float]:
+    """Trains the defaults briefly. Returns the device, whether it is a GPU, and the last epoch's seconds."""
+    objective = objective_of(run)
+    assignment = msgspec.structs.replace(
+        defaults_assignment(run, threads, 1), epochs=objective.timed_epochs, repeats=1
+    )
+    training = objective.start(assignment, None)
     with closing(training.epochs()) as points:
         moments = [time.monotonic(), *(time.monotonic() for _ in points)]
-    return training.hardware.device, (moments[-1] - moments[-2]) if len(moments) > 1 else 0.0
+    return training.hardware.device, training.on_gpu, (moments[-1] - moments[-2]) if len(moments) > 1 else 0.0
 
 
 def _entry(parameter: Parameter, default: Any) -> dict[str, Any]:

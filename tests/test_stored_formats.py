@@ -1,12 +1,14 @@
 """What users have stored must open in every later release. Never regenerate these fixtures or values."""
 
 import io
+import json
 import re
 import shutil
 import zlib
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -15,6 +17,7 @@ from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.export import exported_settings
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.state import Run
+from aro_cluster.trainers.specs import stored_form
 from aro_datasets.dataset.shards import open_dataset
 from aro_detector.config.architecture import Architecture
 from aro_detector.engine.optimizer import FlatOptimizer
@@ -66,6 +69,18 @@ def test_version_3_run():
     conclusion = conclusion_of(run)
     assert (conclusion.outcome, conclusion.trial, conclusion.fresh_runs) == ("better", 6, [9, 10])
     assert (conclusion.gain.low, conclusion.test["winner"]["map50"]) == pytest.approx((0.1928, 0.2599), abs=1e-4)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
+def test_a_stored_spec_and_its_trials_are_written_as_they_were_read(version):
+    run = Run.open(str(V1.parent / version / "run"))
+    created, *others = (
+        json.loads(file.read_bytes())["record"] for file in sorted(V1.parent.glob(f"{version}/run/journal/*"))
+    )
+    written = json.loads(msgspec.json.encode(stored_form(run.spec)))
+    assert [item for item in written.items() if item[0] in created["spec"]] == list(created["spec"].items())
+    for record in (each for each in others if each["type"] == "start"):
+        assert list(msgspec.to_builtins(run.started[record["candidate"]["trial"]])) == list(record)
 
 
 def tensors_by_name(model):

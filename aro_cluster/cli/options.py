@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 import click
 import msgspec
 
+from aro_cluster.run.spec import RunSpec
 from aro_detector.config.hyperparameters import HYPERPARAMETERS
 from aro_detector.config.settings import TrainOptions
 
@@ -24,10 +25,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 run_argument = click.argument("location", metavar="RUN")
 
 
-def flags_of(kind: type[msgspec.Struct], without: Container[str] = ()) -> Callable[[Command], Command]:
+def flags_of(*kinds: type[msgspec.Struct], without: Container[str] = ()) -> Callable[[Command], Command]:
     """A flag for each described field, and --batch. Each defaults to None, so a file's value shows through."""
     batch = next(each for each in HYPERPARAMETERS if each.name == "batch")
-    fields = [field for field in msgspec.structs.fields(kind) if field.name not in without]
+    fields = [field for kind in kinds for field in msgspec.structs.fields(kind) if field.name not in without]
     flags = [_flag(field) for field in fields if hasattr(field.type, "__metadata__")]
     flags.append(click.option("--batch", type=int, help=f"{batch.meaning}.  [default: {batch.default}]"))
 
@@ -39,6 +40,11 @@ def flags_of(kind: type[msgspec.Struct], without: Container[str] = ()) -> Callab
     return decorate
 
 
+def spec_flags(command: Command) -> Command:
+    """The flags of a search's spec. Our own trainer's options include those of the others."""
+    return flags_of(TrainOptions, RunSpec)(command)
+
+
 def splitting_flags(command: Command) -> Command:
     """--group and --resplit, for a command that has no other settings."""
     for field in msgspec.structs.fields(TrainOptions):
@@ -48,6 +54,7 @@ def splitting_flags(command: Command) -> Command:
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that the user gave."""
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
 

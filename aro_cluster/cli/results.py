@@ -22,11 +22,11 @@ def status(location: str, as_json: bool) -> None:
     from aro_cluster.results.status import current_status
     from aro_cluster.run.state import Run
 
-    state = current_status(Run.open(location))
+    standing = current_status(Run.open(location))
     if as_json:
-        result_json(state)
+        result_json(standing)
     else:
-        result("\n".join(status_lines(state)))
+        result("\n".join(status_lines(standing)))
 
 
 @click.command()

@@ -1,11 +1,10 @@
-"""Starting a run, or finding that the same command has started it before."""
+"""Creates a run, or reopens the one that the same command has created before."""
 
 import math
 import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from aro_cluster.driver.earlier import earlier_settings
@@ -19,6 +18,7 @@ from aro_cluster.search.proof import LEAST_BUDGET
 from aro_cluster.search.stopping import checkpoints_for
 from aro_cluster.trainers import user_code
 from aro_cluster.trainers.kinds import objective_kind
+from aro_cluster.trainers.specs import stored_form
 from aro_datasets.dataset.shards import ShardedDataset, write_shards
 from aro_datasets.errors import AroError, import_extra, listed
 from aro_datasets.schema import Dataset, Summary
@@ -30,24 +30,26 @@ _WEIGHTS_FOLDER, _CODE_FOLDER = "weights", "code"
 
 
 class Opened(NamedTuple):
+    """A run, with the dataset and the code that this command has given it."""
+
     run: Run
     shards: Shards
-    """Where they are now."""
     code: str | None
 
 
 def create_or_reopen(
     spec: RunSpec, dataset: Dataset, store: Store, on_images: Callable[[int], None] = lambda count: None
 ) -> Opened:
+    """Stores all that the trials need, and creates the run. Raises if the store holds a different search."""
     kind = objective_kind(spec)
     dataset.refuse_errors()
     parameters, defaults = kind.space(spec, dataset.summary)
     if start := kind.starting_file(spec):
         key = content_key(_WEIGHTS_FOLDER, start.data, start.suffix)
-        spec = replace(spec, weights=key, model=start.model)
+        spec = spec.with_options(weights=key, model=start.model)
     if spec.earlier_run:
         spec = replace(spec, earlier_run=open_store(spec.earlier_run).location)
-    source = user_code.archive_of(spec.trainer) if spec.tunes_function else None
+    source = kind.source_code(spec)
     run, earlier = Run.find(store), []
     if run:
         dataset = dataset.as_stored(run.shards.manifest.summary.fingerprint)
@@ -63,15 +65,23 @@ def create_or_reopen(
     if start:
         publish(store, _WEIGHTS_FOLDER, start.data, start.suffix)
     code = publish(store, _CODE_FOLDER, source, ".zip") if source else None
-    checkpoints = checkpoints_for(spec.epochs) if spec.stops_early else ()
+    stop_epochs = checkpoints_for(spec.epochs) if spec.stops_early else ()
     created = RunCreated(
-        spec, parameters, defaults, shards, spec.strategy, checkpoints, earlier, code, limits_follow_data=True
+        stored_form(spec),
+        parameters,
+        defaults,
+        shards,
+        spec.strategy,
+        stop_epochs,
+        earlier,
+        code,
+        limits_follow_data=True,
     )
     return Opened(run or Run.create(store, created), shards, code)
 
 
 def refuse_unworkable(spec: RunSpec) -> None:
-    """What can be refused without waiting for a large dataset to be read."""
+    """Raises for the mistakes in a spec that show without reading the dataset."""
     objective_kind(spec).space(spec, None)
     refuse_missing_extra(spec.strategy)
     least = math.ceil(LEAST_BUDGET * spec.proof_epochs / spec.epochs)
@@ -89,7 +99,7 @@ def refuse_missing_extra(strategy: StrategyName) -> None:
 
 def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: bytes | None) -> None:
     agrees = {
-        **dict.fromkeys(["slots", "graphs"], True),  # They say how it is run, not what is searched.
+        **dict.fromkeys(["slots", "graphs"], True),  # These say how it is run, not what is searched.
         # The command may say what the run does now, as well as what it first said.
         "budget": spec.budget == run.budget,
         "time": spec.time_limit in (run.time_limit, run.spec.time_limit),
@@ -97,8 +107,8 @@ def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: byte
         "early_stop": spec.early_stop == bool(run.search.checkpoints),
         "final_epochs": spec.proof_epochs == run.spec.proof_epochs,
     }
-    spec = replace(spec, **{name: getattr(run.spec, name) for name, same in agrees.items() if same})
-    found = list(differences(msgspec.to_builtins(run.spec), msgspec.to_builtins(spec)))
+    before = stored_form(run.spec)
+    found = list(differences(before, stored_form(spec) | {key: before[key] for key in agrees if agrees[key]}))
     found += _data_differences(run.shards.manifest.summary, dataset.summary)
     # Until a trial has given a result, the code may be mended.
     if source and run.code and run.any_sound and content_key(_CODE_FOLDER, source, ".zip") != run.code:
@@ -124,7 +134,7 @@ def _data_differences(before: Summary, now: Summary) -> list[str]:
 
 
 def _place_shards(dataset: Dataset, store: Store, on_images: Callable[[int], None]) -> Shards:
-    """Shards are used where they lie if whoever can reach the run can reach them."""
+    """Writes the dataset into the run, unless it is shards that whoever can reach the run can reach."""
     if isinstance(dataset, ShardedDataset) and (is_remote(dataset.location) or not is_remote(store.location)):
         return Shards(dataset.location, dataset.manifest)
     return Shards(None, write_shards(dataset, open_store(store.locate(DATA_FOLDER)), on_images).manifest)

@@ -8,6 +8,7 @@ from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.run.state import Run
 from aro_cluster.search.space import Parameter
+from aro_cluster.trainers.kinds import objective_kind
 from aro_datasets.errors import AroError
 
 _MOST = 3
@@ -16,12 +17,12 @@ _MOST = 3
 def earlier_settings(
     spec: RunSpec, parameters: Sequence[Parameter], defaults: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """Its export and its next best that are not out, moved into the new space.
+    """The earlier run's recommended and next best settings, moved into the new space.
 
     They are trained again: the data may differ.
     """
     run = Run.open(str(spec.earlier_run))
-    if run.spec.trainer != spec.trainer and not (run.spec.tunes_function and spec.tunes_function):
+    if objective_kind(run.spec) is not objective_kind(spec):
         raise AroError(
             f"{run.store.location} tuned the trainer {run.spec.trainer}, whose settings mean something else."
         )

@@ -1,11 +1,11 @@
-"""One trial, as a worker runs it."""
+"""Runs one trial on a worker: trains it, saves its checkpoints, and says how it ended."""
 
 import errno
 import math
 import socket
 import time
 import traceback
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -32,16 +32,20 @@ _MAX_CAUSE = 500
 _MAX_TRACEBACK = 10_000
 
 _announced: set[Hardware] = set()
-"""A process tells the log how it trains once, and not for each trial."""
+"""The modes that this process has logged, so that it logs each once and not for each trial."""
 
 
 @dataclass(frozen=True)
 class AtCheckpoint:
+    """The trial has reached a stop epoch. It goes on when the next event is asked for."""
+
     if_stopped: TrialEnded
 
 
 @dataclass(frozen=True)
 class Notice:
+    """A line for the run's log."""
+
     text: str
 
 
@@ -71,12 +75,12 @@ def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Gen
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    """Torch's and CuPy's types are known by their name, since a trial need not import either."""
+    """Whether memory ran out. Torch's and CuPy's types are known by name, since a trial may import neither."""
     return any(kind.__name__ in ("MemoryError", "OutOfMemoryError") for kind in type(error).__mro__)
 
 
 class _Attempt:
-    """What it has got so far outlives an error."""
+    """One try at a trial. It keeps the curve so far, for the record of an error."""
 
     def __init__(self, assignment: Assignment, store: Store) -> None:
         self._assignment, self._store = assignment, store
@@ -104,19 +108,22 @@ class _Attempt:
             self._curve, self._resumed = checkpoint.curve, True
             self._hardware = self._earlier_hardware = checkpoint.hardware
         training = objective.start(assignment, checkpoint.state if checkpoint else None)
-        self._note(training.hardware)
+        self._note_hardware(training.hardware)
         yield from self._epochs(training)
         if not self._curve:
             raise AroError("The training ended without a score.")
         self.by_class = training.by_class()
         if assignment.scores_test and (test := training.test_scores()):
-            self.test = {**test, "fitness": assignment.fitness.of(test)}
+            self.test = {**test, "fitness": self._fitness(test)}
         is_record = assignment.record is None or self._curve[-1]["fitness"] >= assignment.record
         if is_record and (weights := training.weights()):
             self._store.write(weights_key(trial), weights)
 
-    def _note(self, hardware: Hardware) -> None:
-        """The last of the trial's hardware is the present one. A mode that has trained nothing is dropped."""
+    def _fitness(self, metrics: Mapping[str, float]) -> float:
+        return metrics["fitness"] if "fitness" in metrics else self._assignment.fitness.of(metrics)
+
+    def _note_hardware(self, hardware: Hardware) -> None:
+        """Puts the present hardware last in the trial's list. A mode that has trained nothing is dropped."""
         alike = partial(replace, mode=hardware.mode, reasons=hardware.reasons)  # Neither changes a result.
         others = [each for each in self._earlier_hardware if alike(each) != hardware]
         self._hardware = [*others, hardware]
@@ -132,13 +139,13 @@ class _Attempt:
         began = time.monotonic()
         with CheckpointPacer() as pacer, closing(training.epochs()) as epochs:
             for metrics in epochs:
-                self._note(hardware := training.hardware)
+                self._note_hardware(hardware := training.hardware)
                 if hardware.reasons and hardware not in _announced:
                     _announced.add(hardware)
                     how = f"Mode of {hardware.device} on {socket.gethostname()}: {hardware.mode}."
                     yield Notice(" ".join([how, *hardware.reasons]))
                 point = {name: float(value) for name, value in metrics.items()}
-                fitness = point["fitness"] if "fitness" in point else assignment.fitness.of(point)
+                fitness = self._fitness(point)
                 if not math.isfinite(fitness):
                     raise FloatingPointError(f"epoch {len(curve) + 1} gave {point}")
                 # JSON has no NaN or infinity, so such a side metric is stored as missing.
@@ -146,7 +153,7 @@ class _Attempt:
                 now = time.monotonic()
                 curve.append(point | {"fitness": fitness, "seconds": now - began})
                 began = now
-                if len(curve) in assignment.checkpoints:
+                if len(curve) in assignment.stop_epochs:
                     # No save may let a resumed trial skip the decision, or land after a stop has cleared it.
                     pacer.wait()
                     yield AtCheckpoint(

@@ -11,10 +11,10 @@ from aro_cluster.display.output import duration
 from aro_cluster.report import charts, facts
 from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import figure, interval
-from aro_cluster.results.export import training_command
 from aro_cluster.results.status import current_status
 from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.run.state import Run
+from aro_cluster.trainers.kinds import objective_of
 from aro_datasets.errors import AroError
 from aro_datasets.storage.outputs import write_named_file
 from aro_datasets.storage.store import is_remote
@@ -24,6 +24,7 @@ _MADE_BY_US = re.compile(rb"aro \d\S*, \d{4}-\d\d-\d\d \d\d:\d\d UTC")
 
 
 def write_report(run: Run, file: Path | None = None) -> Path:
+    """Writes the page and returns its path. Without `file`, it replaces only a report of aro's own."""
     location = run.store.location
     if not file:
         file = Path("" if is_remote(location) else location, _NAME)
@@ -50,7 +51,7 @@ def render(run: Run) -> str:
         conclusion=status.conclusion,
         has_budget=run.budget != LARGEST_BUDGET,
         training_seconds=sum(trial.seconds for trial in run.ended.values()),
-        commands=facts.commands(run, training_command(run, "best.yaml")),
+        commands=facts.commands(run, objective_of(run).training_command("best.yaml")),
         changes=facts.changes(run, status.conclusion),
         classes=facts.classes(run, status.conclusion),
         correlations=facts.correlations(run),

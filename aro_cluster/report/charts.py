@@ -60,7 +60,7 @@ def _data_url(figure: Figure) -> str:
 
 
 def _label(name: object) -> str:
-    """XML has no place for control characters."""
+    """A name cut to length, and without the control characters that XML refuses."""
     return "".join(each if each.isprintable() else "?" for each in as_text(name)[:_LONGEST_NAME])
 
 
@@ -74,7 +74,7 @@ def _legend(axes: Axes, **options: Any) -> None:
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), **options)
 
 
-def _dense(run: Run) -> bool:
+def _is_dense(run: Run) -> bool:
     return len(run.ended) > _MOST_VECTOR_MARKS
 
 
@@ -92,7 +92,7 @@ def _best_so_far(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
         color=_BLUE,
         alpha=0.5,
         label="Complete trials",
-        rasterized=_dense(run),
+        rasterized=_is_dense(run),
     )
     axes.step(costs[~fresh], np.fmax.accumulate(fitness[~fresh]), color=_BLUE, where="post", label="Best so far")
     if defaults := compared(run, conclusion)[0]:
@@ -122,7 +122,11 @@ def _curves(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
         if lines := [curve for trial, curve in curves.items() if run.ended[trial].status == status]:
             axes.add_collection(
                 LineCollection(
-                    lines, colors=colour, linewidths=0.8, label=status.capitalize(), rasterized=_dense(run)
+                    lines,
+                    colors=colour,
+                    linewidths=0.8,
+                    label=status.capitalize(),
+                    rasterized=_is_dense(run),
                 )
             )
     for trials, colour, label in zip(
@@ -147,7 +151,7 @@ def _units(run: Run, parameter: Parameter, trials: Sequence[int]) -> np.ndarray[
 
 
 def _mark_values(axis: Any, parameter: Parameter) -> None:
-    """The axis runs over the unit interval, as the search sees it."""
+    """Labels an axis that runs over the unit interval with the parameter's values."""
     values = parameter.choices[:4] if parameter.choices else dict.fromkeys(map(parameter.decode, (0, 0.5, 1)))
     texts = [f"{each:.2g}" if isinstance(each, float) and abs(each) < 10 else _label(each) for each in values]
     axis.set_ticks([parameter.encode(each) for each in values], texts)
@@ -166,7 +170,7 @@ def _scatters(run: Run, winner: int, importance: Mapping[str, float], scale: Sca
         axes = figure.add_subplot(rows, _COLUMNS, index + 1, xlim=(-0.05, 1.05))
         axes.set_title(_label(parameter.name), fontsize=9, y=1)
         units = _units(run, parameter, trials)
-        axes.plot(units, fitness, ".", color=_BLUE, alpha=0.5, markersize=5, rasterized=_dense(run))
+        axes.plot(units, fitness, ".", color=_BLUE, alpha=0.5, markersize=5, rasterized=_is_dense(run))
         axes.axvline(parameter.encode(run.defaults[parameter.name]), color=_GREY, linestyle="--", linewidth=0.8)
         if winner in trials:
             axes.plot(units[trials.index(winner)], fitness[trials.index(winner)], "o", color=_ORANGE, markersize=5)
@@ -192,14 +196,14 @@ def _paths(run: Run, importance: Mapping[str, float]) -> Figure:
             ".",
             color=colour,
             label=f"Rabbit {rabbit}",
-            rasterized=_dense(run),
+            rasterized=_is_dense(run),
         )
         moves = [each for each in own if each.parent is not None]
         lines = [(places[each.parent or 0], places[each.trial]) for each in moves]
         styles = ["-" if each.move == "detour" else ":" for each in moves] or "-"
         plane.add_collection(
             LineCollection(
-                lines, colors=colour, linestyles=styles, linewidths=0.9, alpha=0.6, rasterized=_dense(run)
+                lines, colors=colour, linestyles=styles, linewidths=0.9, alpha=0.6, rasterized=_is_dense(run)
             )
         )
     plane.set(xlabel=_label(across.name), ylabel=_label(up.name), xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
@@ -220,7 +224,7 @@ def _paths(run: Run, importance: Mapping[str, float]) -> Figure:
 
 
 def _timeline(run: Run, status: Status) -> Figure:
-    """A machine has as many rows as it had trials at once."""
+    """A bar for each trial. A machine has as many rows as it had trials at once."""
     spans: dict[str, list[tuple[float, float, str]]] = defaultdict(list)
     for trial in run.ended.values():
         kind: str = "broke" if trial.broke else "proof" if run.is_proof(trial.trial) else trial.status
@@ -252,9 +256,9 @@ def _timeline(run: Run, status: Status) -> Figure:
     )
     figure.subplots_adjust(left=0.17)
     colours = [_STATUS_COLOURS[kind] for kind in kinds]
-    edges = 0 if _dense(run) else 0.7
+    edges = 0 if _is_dense(run) else 0.7
     axes.add_collection(
-        PolyCollection(bars, facecolors=colours, edgecolors="white", linewidths=edges, rasterized=_dense(run))
+        PolyCollection(bars, facecolors=colours, edgecolors="white", linewidths=edges, rasterized=_is_dense(run))
     )
     axes.set_yticks(list(first_rows.values()), list(map(_label, first_rows)))
     axes.autoscale_view(scaley=False)

@@ -10,12 +10,15 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from aro_cluster.results.conclusion import Conclusion
+from aro_cluster.results.tables import trial_row
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.state import Run
 
 _LEAST_FOR_IMPORTANCE, _TRIALS_PER_PARAMETER, _LEAST_EXPLAINED = 20, 2, 0.3
 _LEAST_FOR_CORRELATION = 3
 _PROBED_TRIALS = 200
+_COLUMNS = ("trial", "status", "fitness", "map50", "map50_95", "epochs", "seconds", "move", "rabbit", "parent")
+_HEADS = {"map50": "mAP50", "map50_95": "mAP50-95"}
 
 
 class ClassScore(NamedTuple):
@@ -44,12 +47,13 @@ def commands(run: Run, training: str | None) -> list[str]:
 
 
 def changes(run: Run, conclusion: Conclusion) -> list[tuple[str, Any, Any]]:
+    """The name, default and recommended value of each hyperparameter that changed."""
     values = run.defaults if conclusion.trial is None else run.values(conclusion.trial)
     return [(name, run.defaults[name], value) for name, value in values.items() if value != run.defaults[name]]
 
 
 def importance(run: Run) -> dict[str, float]:
-    """Each one's share of how far the search's model moves when its values are shuffled among the trials.
+    """Each hyperparameter's share of how far the search's model moves when its values are shuffled.
 
     Empty unless the trials are many enough, and the model can forecast those that it is not shown.
     """
@@ -76,7 +80,7 @@ def compared(run: Run, conclusion: Conclusion) -> tuple[list[int], list[int]]:
 
 
 def classes(run: Run, conclusion: Conclusion) -> list[ClassScore]:
-    """Means over the fresh runs, or without a proof the search's own two trials."""
+    """Each class's AP: the mean over the fresh runs, or without a proof from the search's own two trials."""
     tables = [[run.ended[trial].by_class for trial in arm] for arm in compared(run, conclusion)]
     if not all(table and all(table) for table in tables):
         return []
@@ -119,22 +123,8 @@ def moves(run: Run) -> dict[str, float]:
 
 
 def table(run: Run) -> tuple[list[str], list[list[Any]]]:
-    names = [each.name for each in run.search.space.parameters]
-    rows = []
-    for number, trial in sorted(run.ended.items()):
-        candidate, values = run.started[number].candidate, run.values(number)
-        scores = [trial.final(name) for name in ("fitness", "map50", "map50_95")]
-        origin = [candidate.move, candidate.rabbit, candidate.parent]
-        rows.append(
-            [
-                number,
-                trial.status,
-                *scores,
-                len(trial.curve),
-                round(trial.seconds),
-                *origin,
-                *map(values.get, names),
-            ]
-        )
-    heads = ["trial", "status", "fitness", "mAP50", "mAP50-95", "epochs", "seconds", "move", "rabbit", "parent"]
-    return [*heads, *names], rows
+    """The heads and the rows of the table of all trials."""
+    heads = {name: _HEADS.get(name, name) for name in _COLUMNS}
+    heads |= {f"hp.{each.name}": each.name for each in run.search.space.parameters}
+    rows = [trial_row(run, trial) | {"seconds": round(trial.seconds)} for _, trial in sorted(run.ended.items())]
+    return list(heads.values()), [[row[name] for name in heads] for row in rows]

@@ -8,14 +8,14 @@ from aro_cluster.run.state import Run
 from aro_cluster.search.space import Array
 
 _HUGE = 1e3
-"""Times the size of the smaller scores, or of 1."""
+"""A score is huge at this many times the size of the smaller scores, or of 1."""
 _LARGEST_DRAWN = 1e300
 """Matplotlib overflows near the largest float."""
 _EDGE = 0.15
 
 
 class Scale:
-    """Huge scores are drawn at its edge, so that they do not flatten the others."""
+    """Clips scores for drawing. Huge ones go to the edge, so that they do not flatten the others."""
 
     def __init__(self, run: Run) -> None:
         curves = [trial.curve for trial in run.ended.values() if trial.curve] or [[{"fitness": 0.0}]]

@@ -16,6 +16,8 @@ _DECIMALS, _MOST_DECIMALS, _LONGEST_IN_FULL = 4, 12, 1e9
 
 
 class Conclusion(msgspec.Struct, frozen=True):
+    """The recommended settings, and the evidence for them."""
+
     outcome: Outcome
     trial: int | None
     """The search's trial whose settings are recommended."""
@@ -38,7 +40,7 @@ class Conclusion(msgspec.Struct, frozen=True):
 
 
 def conclusion_of(run: Run) -> Conclusion:
-    """From the fresh runs of all proofs that have ended, and from no other training."""
+    """What the run recommends. A gain is judged only by the fresh runs of the proofs that have ended."""
     search = run.search
     if not (verdict := search.verdict()):
         return _without_verdict(run)
@@ -61,7 +63,7 @@ def conclusion_of(run: Run) -> Conclusion:
 
 
 def weights_to_keep(run: Run) -> set[int]:
-    """The best trial's, the export's, and those that a proof may yet make the export's."""
+    """The trials whose weights are kept: the best, the exported one, and those that a proof may yet choose."""
     proofs, verdict = run.search.proofs, run.search.verdict()
     undecided = [trial for proof in proofs[len(proofs[-1].ended) if proofs else 0 :] for trial in proof.scores]
     finalists = list(verdict.arms.values())[1:] if verdict else []
@@ -110,6 +112,7 @@ def _without_verdict(run: Run) -> Conclusion:
 
 
 def _early_peak(run: Run, trials: list[int]) -> str | None:
+    """A warning, if the trials' fitness fell well below an early peak."""
     curve = mean_curve(run, trials)
     peak = curve.index(top := max(curve)) + 1
     if peak > _EARLY_SHARE * len(curve) or curve[-1] >= top - _TOLERATED_FALL * abs(top):

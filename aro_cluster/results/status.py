@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from aro_cluster.results.conclusion import Conclusion, conclusion_of
+from aro_cluster.results.tables import trial_row
 from aro_cluster.run.checkpoints import has_weights, weights_key
 from aro_cluster.run.heartbeat import Heartbeat, TrialProgress, live_heartbeat
 from aro_cluster.run.pace import seconds_left
@@ -13,9 +14,14 @@ from aro_cluster.run.records import TrialEnded, TrialStatus
 from aro_cluster.run.state import Run
 from aro_cluster.run.submissions import waiting_submissions
 from aro_cluster.run.unfinished import last_progress
+from aro_cluster.trainers.kinds import objective_kind
+
+Phase = Literal["submitted", "running", "interrupted", "out of time", "finished"]
 
 
 class Score(msgspec.Struct, frozen=True):
+    """The scores in a complete trial's row."""
+
     trial: int
     fitness: float
     map50: float | None
@@ -23,6 +29,8 @@ class Score(msgspec.Struct, frozen=True):
 
 
 class Problem(msgspec.Struct, frozen=True):
+    """A trial that ended through a fault."""
+
     trial: int
     status: TrialStatus
     cause: str | None
@@ -30,8 +38,10 @@ class Problem(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct, frozen=True):
+    """A summary of a run at one moment. Its fields are the keys of `aro status --json`."""
+
     run: str
-    state: Literal["submitted", "running", "interrupted", "out of time", "finished"]
+    state: Phase
     trainer: str
     model: str
     strategy: str
@@ -52,32 +62,32 @@ class Status(msgspec.Struct, frozen=True):
     slots: int | None
     resume_command: str
     weights: str | None = None
-    """Those of the training that the export repeats."""
+    """The weights of the training that the export repeats."""
     unfinished: list[TrialProgress] = []
     """The trials that were running when the driver left."""
 
 
-def score_of(trial: TrialEnded) -> Score:
-    last = trial.curve[-1]
-    return Score(trial.trial, last["fitness"], last.get("map50"), last.get("map50_95"))
+def score_of(run: Run, trial: TrialEnded) -> Score:
+    return msgspec.convert(trial_row(run, trial), Score)
+
+
+def _phase(run: Run, heartbeat: Heartbeat | None) -> Phase:
+    if run.over:
+        return "finished" if run.search.finished else "out of time"
+    return "running" if heartbeat else "interrupted"
 
 
 def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
-    search, best, baseline = run.search, run.best, run.baseline
+    """The status that the journal and a live driver's heartbeat give. It reads nothing from the store."""
+    best, baseline = run.best, run.baseline
     running = [each for each in heartbeat.running if each.trial not in run.ended] if heartbeat else []
     counts = Counter(trial.status for trial in run.ended.values())
     epochs = sum(max(run.cost(each), 1) for each in run.ended.values()) + sum(each.epochs for each in running)
     return Status(
         run=run.store.location,
-        state="finished"
-        if search.finished
-        else "out of time"
-        if run.out_of_time
-        else "running"
-        if heartbeat
-        else "interrupted",
+        state=_phase(run, heartbeat),
         trainer=run.spec.trainer,
-        model=run.spec.model,
+        model=objective_kind(run.spec).settings(run.spec).model,
         strategy=run.strategy,
         epochs=run.spec.epochs,
         budget=run.budget,
@@ -87,8 +97,8 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
         trials={status: counts[status] for status in get_args(TrialStatus)},
         running=running,
         seconds_left=seconds_left(run, running, heartbeat.slots) if heartbeat and heartbeat.slots else None,
-        defaults=score_of(baseline) if baseline else None,
-        best=score_of(best) if best else None,
+        defaults=score_of(run, baseline) if baseline else None,
+        best=score_of(run, best) if best else None,
         best_hyperparameters=run.values(best.trial) if best else None,
         conclusion=conclusion_of(run),
         problems=[
@@ -102,7 +112,7 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
 
 
 def current_status(run: Run) -> Status:
-    """With what only the store can tell."""
+    """The whole status, with the heartbeat, waiting submissions and weights that the store holds."""
     status = status_of(run, heartbeat := live_heartbeat(run.store, run.driver))
     if not heartbeat:
         left = last_progress(run)

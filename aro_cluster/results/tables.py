@@ -1,4 +1,6 @@
-"""trials.parquet and epochs.parquet. They list trials in the order of ending, and so only grow."""
+"""Writes trials.parquet and epochs.parquet. They list trials in the order of ending, and so only grow."""
+
+from typing import Any
 
 import pyarrow as pa
 
@@ -32,7 +34,7 @@ _VALUE_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa
 
 
 class Tables:
-    """Each trial is converted once, however often the files are written."""
+    """A run's tables of trials and of epochs. Each trial is converted once, however often they are written."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -42,6 +44,7 @@ class Tables:
         self.catch_up()
 
     def catch_up(self) -> None:
+        """Adds the trials that have ended since the last call."""
         with self._run.lock:
             ended = list(self._run.ended.values())[len(self._trials) - 1 :]
         for trial in ended:
@@ -49,7 +52,7 @@ class Tables:
                 {**point, "trial": trial.trial, "epoch": epoch} for epoch, point in enumerate(trial.curve, 1)
             ]
             self._epochs.append(pa.Table.from_pylist(points, self._epochs[0].schema))
-            self._trials.append(pa.Table.from_pylist([_trial_row(self._run, trial)], self._trials[0].schema))
+            self._trials.append(pa.Table.from_pylist([trial_row(self._run, trial)], self._trials[0].schema))
 
     def trials(self) -> pa.Table:
         return pa.concat_tables(self._trials).combine_chunks()
@@ -63,7 +66,8 @@ class Tables:
         self._run.store.write("trials.parquet", groups_as_parquet(self._trials))
 
 
-def _trial_row(run: Run, trial: TrialEnded) -> dict[str, object]:
+def trial_row(run: Run, trial: TrialEnded) -> dict[str, Any]:
+    """A trial as the tables, the status and the report show it. A metric that it did not give is None."""
     started = run.started[trial.trial]
     return {
         "trial": trial.trial,

@@ -1,4 +1,4 @@
-"""Running trials' checkpoints, kept with the run so that any machine can go on, and the best trials' weights."""
+"""Stores running trials' checkpoints and the best trials' weights with the run, where any machine finds them."""
 
 import hashlib
 from collections.abc import Container, Iterable
@@ -15,14 +15,16 @@ _DIGEST_BYTES = 32
 
 
 class DamagedCheckpointError(Exception):
-    pass
+    """A checkpoint does not match its checksum."""
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
+    """All that a trial needs to go on after an interruption."""
+
     curve: Curve
     hardware: list[Hardware]
     state: bytes
-    """Whatever the objective needs."""
+    """The trainer's own."""
 
 
 def checkpoint_key(trial: int) -> str:

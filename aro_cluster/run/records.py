@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from aro_cluster.run.spec import RunSpec
 from aro_cluster.search import StrategyName
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.proof import ProofSize
@@ -15,7 +14,7 @@ FORMAT_VERSION = 3
 
 TrialStatus = Literal["complete", "stopped", "diverged", "failed", "timed_out"]
 Curve = list[dict[str, float]]
-"""For each epoch: the objective's metrics, `fitness` and `seconds`."""
+"""For each epoch: the trainer's metrics, `fitness` and `seconds`."""
 
 
 def seconds_of(curve: Curve) -> float:
@@ -23,6 +22,8 @@ def seconds_of(curve: Curve) -> float:
 
 
 class Hardware(msgspec.Struct, frozen=True):
+    """What a trial was trained on, and how."""
+
     device: str
     threads: int
     precision: str
@@ -34,6 +35,8 @@ class Hardware(msgspec.Struct, frozen=True):
 
 
 class Shards(msgspec.Struct, frozen=True):
+    """Where the run's dataset is, and what it holds."""
+
     location: str | None
     """None for the run's own `data` folder, wherever the run is moved to."""
     manifest: Manifest
@@ -42,14 +45,17 @@ class Shards(msgspec.Struct, frozen=True):
 class RunCreated(msgspec.Struct, frozen=True, tag="run"):
     """The first record. It spells out the space and the defaults, which a later release may change."""
 
-    spec: RunSpec
+    spec: dict[str, Any]
+    """A RunSpec in its flat form."""
     parameters: list[Parameter]
     defaults: dict[str, Any]
     shards: Shards
     strategy: StrategyName = "aro-paper"
-    """The one that runs had before there was a choice."""
-    checkpoints: tuple[int, ...] = ()
+    """The default is the one that runs had before there was a choice."""
+    stop_epochs: tuple[int, ...] = msgspec.field(default=(), name="checkpoints")
+    """The epochs after which a trial may be stopped."""
     earlier: list[dict[str, Any]] = []
+    """The settings taken over with --from."""
     code: str | None = None
     """The key of the source of the user's training function."""
     limits_follow_data: bool = False
@@ -84,17 +90,25 @@ class Planned(msgspec.Struct, frozen=True, tag="plan"):
 
 
 class TimeRanOut(msgspec.Struct, frozen=True, tag="deadline"):
+    """The time limit passed before the search had finished."""
+
     time: float
 
 
-class TrialStarted(msgspec.Struct, frozen=True, tag="start"):
+class TrialStarted(msgspec.Struct, frozen=True, tag="start", omit_defaults=True):
+    """The search chose a trial."""
+
     candidate: Candidate
     seed: int
     time: float
+    epochs: int | None = None
+    """Its length, if that is not the spec's."""
+    cost: int | None = None
+    """What it takes from the budget if it completes, if that is not its length."""
 
 
 class TrialPassed(msgspec.Struct, frozen=True, tag="pass"):
-    """It reached a checkpoint, and goes on."""
+    """A trial reached a stop epoch, and goes on."""
 
     trial: int
     epoch: int
@@ -103,6 +117,8 @@ class TrialPassed(msgspec.Struct, frozen=True, tag="pass"):
 
 
 class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
+    """A trial ended, and will not be run again."""
+
     trial: int
     status: TrialStatus
     curve: Curve
@@ -129,9 +145,11 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
 
     @property
     def broke(self) -> bool:
+        """Whether it ended through a fault."""
         return self.status in ("diverged", "failed", "timed_out")
 
     def final(self, metric: str) -> float | None:
+        """The metric after the last epoch, if the trial completed and gave it."""
         return self.curve[-1].get(metric) if self.status == "complete" else None
 
 

@@ -1,26 +1,25 @@
-"""The run spec: one frozen type behind the YAML file and the flags."""
+"""The run spec: what to search, for how long, and with which trainer."""
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, field
 
 from aro_cluster.search import DEFAULT_POPULATION, StrategyName
-from aro_datasets.errors import AroError, refuse_unknown
-from aro_detector.config.settings import MOST_EPOCHS, TrainOptions
-from aro_detector.config.settings_file import convert, read_settings_file, with_model_of_weights
+from aro_datasets.errors import AroError
+from aro_detector.config.settings import MOST_EPOCHS, Fitness
 
 DEFAULT_BUDGET, LARGEST_BUDGET = 30, 100_000
 MOST_SLOTS = 4096
-OUR_DETECTORS_ONLY = ("without", "backbone", "weights", "precision", "compile", "graphs")
 
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d{1,6}(?:\.\d{1,6})?) ?([dhms]) ?"
 
 
 def seconds_in(duration: object, name: str = "time") -> float:
+    """The seconds in a duration such as 1h30m. `name` is for the error message."""
     text = str(duration).lower()
     if re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text) and (
         seconds := sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
@@ -31,7 +30,20 @@ def seconds_in(duration: object, name: str = "time") -> float:
     )
 
 
-class RunSpec(TrainOptions, frozen=True, kw_only=True):
+def keyed(struct: msgspec.Struct) -> dict[str, Any]:
+    """A struct's values, by the keys that a file has for them."""
+    return dict(zip(struct.__struct_encode_fields__, msgspec.structs.astuple(struct), strict=True))
+
+
+class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings of a search. Each described field is also a flag. trainers/specs.py loads one."""
+
+    epochs: int
+    """The length of a trial, unless its values give another."""
+    seed: int = 0
+    group: str | None = None
+    resplit: bool = False
+    fitness: Fitness = Fitness()
     trainer: Annotated[
         str, Meta(description="aro, ultralytics, or MODULE:FUNCTION. With ultralytics, --model is one of theirs.")
     ] = "aro"
@@ -67,16 +79,20 @@ class RunSpec(TrainOptions, frozen=True, kw_only=True):
     ] = None
     space: dict[str, Any] = {}
     """The user's changes to the default space."""
+    options: dict[str, Any] = {}
+    """The trainer's own settings, which it checks and reads."""
 
-    def __post_init__(self) -> None:
-        if self.trainer == "aro":
-            super().__post_init__()
-        else:
-            self.refuse_odd_size()
+    @classmethod
+    def from_flat(cls, flat: Mapping[str, Any]) -> "RunSpec":
+        """Reads the form that files and journals have, where the trainer's options stand beside the rest."""
+        options = {key: value for key, value in flat.items() if key not in SEARCH_KEYS}
+        return msgspec.convert({**flat, "options": options}, cls)
 
-    @property
-    def tunes_function(self) -> bool:
-        return ":" in self.trainer
+    def flat(self) -> dict[str, Any]:
+        return self.options | {key: value for key, value in keyed(self).items() if key in SEARCH_KEYS}
+
+    def with_options(self, **options: Any) -> "RunSpec":
+        return msgspec.structs.replace(self, options=self.options | options)
 
     @property
     def stops_early(self) -> bool:
@@ -91,37 +107,4 @@ class RunSpec(TrainOptions, frozen=True, kw_only=True):
         return None if self.time is None else seconds_in(self.time)
 
 
-def load_spec(file: Path | None, flags: Mapping[str, Any]) -> RunSpec:
-    """Flags override the file."""
-    trainer = _trainer(flags.get("trainer") or read_settings_file(file).get("trainer", "aro"))
-    document = read_settings_file(file, verbatim="space" if ":" in trainer else None) | dict(flags)
-    document["trainer"] = trainer
-    if trainer == "aro":
-        document = with_model_of_weights(document)
-    else:
-        document["model"] = _foreign_model(document, None if "model" in flags else file)
-    if "time" in document:
-        seconds_in(document["time"])
-        document.setdefault("budget", LARGEST_BUDGET)
-    seconds_in(document.get("hang_time", "1m"), "hang_time")
-    return convert(RunSpec, document, "space")
-
-
-def _trainer(name: object) -> str:
-    if isinstance(name, str) and re.fullmatch(r"[\w-]+(\.\w+)*:\w+", name):
-        return name
-    refuse_unknown([str(name).lower()], ("aro", "ultralytics"), "trainer", "Or MODULE:FUNCTION, as in train:main.")
-    return str(name).lower()
-
-
-def _foreign_model(document: Mapping[str, Any], file: Path | None) -> Any:
-    """A model file that a spec names is relative to it."""
-    for name in OUR_DETECTORS_ONLY:
-        if document.get(name) not in (None, [], "auto", getattr(TrainOptions(), name)):
-            raise AroError(f"`{name}` is for aro's own detectors. Give another trainer's weights as --model.")
-    if document["trainer"] != "ultralytics":
-        return document.get("model", "")
-    model = document.get("model", "yolo11n.yaml")
-    return (
-        str(file.parent / model) if file and isinstance(model, str) and (file.parent / model).is_file() else model
-    )
+SEARCH_KEYS = frozenset(RunSpec.__struct_encode_fields__) - {"options"}

@@ -1,11 +1,9 @@
-"""A run as its journal tells it."""
+"""A run in memory, rebuilt by replaying its journal."""
 
 import math
 import shlex
 import threading
 from typing import Any
-
-import msgspec
 
 from aro_cluster.run.journal import Journal
 from aro_cluster.run.records import (
@@ -18,7 +16,8 @@ from aro_cluster.run.records import (
     TrialPassed,
     TrialStarted,
 )
-from aro_cluster.run.spec import DEFAULT_BUDGET, LARGEST_BUDGET
+from aro_cluster.run.spec import DEFAULT_BUDGET, LARGEST_BUDGET, RunSpec
+from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import STRATEGIES, Search
 from aro_cluster.search.space import Space
 from aro_datasets.errors import AroError
@@ -28,13 +27,16 @@ DATA_FOLDER = "data"
 
 
 class Run:
-    """Replay and live recording go through the same `_apply`, so a resumed run cannot differ."""
+    """All that a journal's records add up to: the spec, the trials and the search.
+
+    Replay and live recording go through the same `_apply`, so a resumed run cannot differ.
+    """
 
     def __init__(self, store: Store, journal: Journal, records: list[Record]) -> None:
         created = records[0]
         assert isinstance(created, RunCreated)
         self.store, self._journal = store, journal
-        self.spec, self.defaults, self.shards = created.spec, created.defaults, created.shards
+        self.spec, self.defaults, self.shards = RunSpec.from_flat(created.spec), created.defaults, created.shards
         self.strategy, self.code = created.strategy, created.code
         self.limits_follow_data = created.limits_follow_data
         self.lock = threading.Lock()
@@ -48,11 +50,11 @@ class Run:
             given=[self.defaults],
             earlier=created.earlier,
             epochs=self.spec.epochs,
-            checkpoints=created.checkpoints,
+            checkpoints=created.stop_epochs,
         )
         self.budget, self.time_limit = self.spec.budget, self.spec.time_limit
         self.planned = self.out_of_time = False
-        """Both under the present limits."""
+        """Whether there is a plan, and whether the time ran out, under the present limits."""
         self._seconds_used = self._last_time = 0.0
         self.record_fitness: float | None = None
         self.spent_at_record = 0
@@ -86,6 +88,7 @@ class Run:
         return run
 
     def record(self, record: Record) -> None:
+        """Writes the record to the journal, and then applies it."""
         self._journal.append(record)
         with self.lock:
             self._apply(record)
@@ -98,7 +101,7 @@ class Run:
                 self.driver, self._last_time = record, record.time
                 self.shards, self.code = record.moved_shards or self.shards, record.mended_code or self.code
                 if record.graphs is not None:
-                    self.spec = msgspec.structs.replace(self.spec, graphs=record.graphs)
+                    self.spec = self.spec.with_options(graphs=record.graphs)
                 if (record.budget, record.time_limit) != (self.budget, self.time_limit):
                     self.budget, self.time_limit = record.budget, record.time_limit
                     self.planned = self.out_of_time = False
@@ -118,10 +121,10 @@ class Run:
                 search.observe(record.trial, record.epoch, record.fitness)
             case TrialEnded():
                 self.ended[record.trial] = record
-                epochs, stopped = self.cost(record), record.status == "stopped"
+                stopped = record.status == "stopped"
                 if stopped:
-                    search.observe(record.trial, epochs, record.curve[-1]["fitness"])
-                search.tell(record.trial, record.fitness, epochs, stopped=stopped)
+                    search.observe(record.trial, len(record.curve), record.curve[-1]["fitness"])
+                search.tell(record.trial, record.fitness, self.cost(record), stopped=stopped)
                 best = -math.inf if self.record_fitness is None else self.record_fitness
                 if record.fitness is not None and record.fitness > best and not self.is_proof(record.trial):
                     self.spent_at_record, self.record_fitness = search.spent, record.fitness
@@ -130,26 +133,35 @@ class Run:
             self._last_time = max(self._last_time, record.time)
 
     def seconds_used(self, now: float = 0.0) -> float:
-        """While a driver ran: each up to its last record, and the present one up to `now`."""
+        """How long drivers have run: each up to its last record, and the present one up to `now`."""
         return self._seconds_used + max(now - self._last_time, 0)
 
     def is_proof(self, trial: int) -> bool:
         return self.started[trial].candidate.move == "proof"
 
+    def usual_length(self, candidate: Candidate) -> int:
+        """The epochs that the spec gives a trial of this kind."""
+        return self.spec.proof_epochs if candidate.move == "proof" else self.spec.epochs
+
     def length(self, trial: int) -> int:
-        return self.spec.proof_epochs if self.is_proof(trial) else self.spec.epochs
+        """The trial's epochs, if it completes."""
+        return self.started[trial].epochs or self.usual_length(self.started[trial].candidate)
 
     def resume_command(self, address: str | None = None) -> str:
-        """By default, where it last ran."""
+        """The command that goes on with this run, by default where it last ran."""
         address = address or (self.driver.address if self.driver else None)
         return shlex.join(["aro", "resume", self.store.location, *(["--address", address] if address else [])])
 
     def cost(self, trial: TrialEnded) -> int:
-        """In epochs. A user's function may complete its training without reporting each."""
-        return self.length(trial.trial) if trial.status == "complete" else len(trial.curve)
+        """What the trial took from the budget, in epochs."""
+        length = self.length(trial.trial)
+        whole = self.started[trial.trial].cost or length
+        # A user's function may complete its training without reporting each epoch.
+        return whole if trial.status == "complete" else math.ceil(whole * len(trial.curve) / length)
 
     @property
     def any_sound(self) -> bool:
+        """Whether a trial has ended without a fault."""
         return not all(trial.broke for trial in self.ended.values())
 
     def values(self, trial: int) -> dict[str, Any]:
@@ -158,20 +170,17 @@ class Run:
 
     @property
     def over(self) -> bool:
+        """Whether the budget or the time is spent."""
         return self.search.finished or self.out_of_time
 
     @property
     def likely_trainings(self) -> int:
-        """A guess, where only the time limits the run."""
+        """The budget, or a guess where only the time limits the run."""
         return DEFAULT_BUDGET if self.budget == LARGEST_BUDGET and self.time_limit else self.budget
 
     @property
     def shards_location(self) -> str:
         return self.shards.location or self.store.locate(DATA_FOLDER)
-
-    @property
-    def weights_location(self) -> str | None:
-        return self.spec.weights and self.store.locate(self.spec.weights)
 
     @property
     def complete(self) -> list[TrialEnded]:

@@ -1,31 +1,36 @@
-"""Our own detector as an objective. Torch is imported only where it is used, so the driver starts without it."""
+"""The trainer of aro's own detectors. Torch is imported only where it is used, so the driver starts without it."""
 
+import shlex
 import threading
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aro_cluster.run.records import Hardware
+import msgspec
+
+from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment
-from aro_cluster.trainers.base import RunObjective, StartingFile
-from aro_cluster.trainers.space_edits import SpaceAndDefaults, edited_space
+from aro_cluster.trainers import Assignment, Objective, StartingFile, Values
+from aro_cluster.trainers.space import SpaceAndDefaults, read_space
 from aro_datasets.dataset.shards import ShardedDataset
 from aro_datasets.schema import Summary
+from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import hyperparameters_of
-from aro_detector.config.settings import TrainSettings
+from aro_detector.config.settings import TrainOptions, TrainSettings
+from aro_detector.config.settings_file import with_model_of_weights
 
 if TYPE_CHECKING:
     from aro_detector.data.loading import TrainingData
     from aro_detector.training.trainer import Trainer
 
 _warm_data: dict[tuple[str, int], "TrainingData"] = {}
-"""By fingerprint and size. It outlives the trial, because Ray reuses the worker."""
+"""The loaded images, by fingerprint and size. It outlives the trial, because Ray reuses the worker."""
 _loading = threading.Lock()
 
 
 def detector_space(spec: RunSpec) -> SpaceAndDefaults:
-    return edited_space(hyperparameters_of(spec.architecture), spec.space)
+    return read_space(spec.space, hyperparameters_of(DetectorObjective.settings(spec).architecture))
 
 
 @dataclass
@@ -44,6 +49,10 @@ class _DetectorTraining:
             runtime.mode,
             runtime.reasons,
         )
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.trainer.blueprint.runtime.device.type != "cpu"
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
         return self.trainer.epochs()
@@ -64,8 +73,17 @@ class _DetectorTraining:
         return score_split(self.trainer.weights(), self.dataset, "test") if test and test.boxes else None
 
 
-class DetectorObjective(RunObjective):
+class DetectorObjective(Objective):
+    """Trains aro's own detectors, in the worker's process."""
+
+    options_type = TrainOptions
     shares_process = True
+
+    @staticmethod
+    def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
+        if isinstance(model := written.get("model"), str):
+            return written | {"model": model.lower()}
+        return with_model_of_weights(written)
 
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
@@ -73,12 +91,22 @@ class DetectorObjective(RunObjective):
 
     @staticmethod
     def starting_file(spec: RunSpec) -> StartingFile | None:
-        if not (spec.weights or spec.backbone):
+        options: TrainOptions = DetectorObjective.settings(spec)
+        if not (options.weights or options.backbone):
             return None
         from aro_detector.training.starting_weights import starting_weights
 
-        data = starting_weights(spec)
-        return StartingFile(data, ".pt", spec.model) if data else None
+        data = starting_weights(options)
+        return StartingFile(data, ".pt", options.model) if data else None
+
+    def hyperparameters(self, values: Values) -> dict[str, Any]:
+        """Those of the values that the trial's model has."""
+        declared = hyperparameters_of(self.settings(self.spec, values).architecture)
+        return {name: value for name, value in values.items() if name in declared}
+
+    @property
+    def extras(self) -> list[str]:
+        return ["timm"] if self.settings(self.spec).backbone else []
 
     def check(self, gpu: bool = False) -> None:
         if gpu:
@@ -97,6 +125,19 @@ class DetectorObjective(RunObjective):
 
         return trials_at_once(self._trainer(assignment), most)
 
+    def exported_options(self, values: Values, trial: TrialEnded) -> dict[str, Any]:
+        options: TrainOptions = self.settings(self.spec, values)
+        hardware = msgspec.structs.asdict(trial.hardware[-1])
+        del hardware["reasons"]
+        return msgspec.to_builtins(options) | {
+            "weights": options.weights and open_store(self.run_location).locate(options.weights),
+            **hardware,
+            "graphs": options.graphs or hardware["compile"],  # --no-graphs may have come after the trial.
+        }
+
+    def training_command(self, file: str) -> str:
+        return f"aro train --hyp {shlex.quote(file)} --data SRC --out DIR"
+
     def _trainer(self, assignment: Assignment) -> "Trainer":
         from aro_detector.data.loading import TrainingData
         from aro_detector.engine.runtime import start_runtime
@@ -104,20 +145,21 @@ class DetectorObjective(RunObjective):
         from aro_detector.training.weights import Weights
 
         spec, summary = self.spec, self.manifest.summary
-        options: dict[str, Any] = spec.train_options() | {"seed": assignment.seed, "epochs": assignment.epochs}
-        settings = TrainSettings(**options, hyperparameters=assignment.values)
+        options = self.settings(spec, assignment.values).train_options()
+        options |= {"seed": assignment.seed, "epochs": assignment.epochs}
+        settings = TrainSettings(**options, hyperparameters=self.hyperparameters(assignment.values))
         # Each batch size is compiled anew.
         repeats = 1 if isinstance(spec.space.get("batch"), dict) else assignment.repeats
         images = summary.splits["train"].images * repeats
         runtime = start_runtime(assignment.threads, settings, images, assignment.gpu)
-        key = summary.fingerprint, spec.imgsz
+        key = summary.fingerprint, settings.imgsz
         with _loading:
             if key not in _warm_data:
                 _warm_data.clear()
                 _warm_data[key] = TrainingData(
-                    self.dataset, spec.imgsz, runtime.device, settings.hyperparameters["enhance"]
+                    self.dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"]
                 )
         start = None
-        if spec.weights:
-            start = Weights.from_bytes(self.stored(spec.weights), spec.weights)
+        if settings.weights:
+            start = Weights.from_bytes(self.stored(settings.weights), settings.weights)
         return Trainer(_warm_data[key], settings, runtime, start)

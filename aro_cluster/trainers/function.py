@@ -1,4 +1,4 @@
-"""A user's training function as an objective."""
+"""The trainer that calls a user's own function."""
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -11,10 +11,8 @@ import msgspec
 
 from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment, user_code
-from aro_cluster.trainers.base import RunObjective
-from aro_cluster.trainers.function_space import declared_space
-from aro_cluster.trainers.space_edits import SpaceAndDefaults
+from aro_cluster.trainers import Assignment, Objective, user_code
+from aro_cluster.trainers.space import SpaceAndDefaults, read_space
 from aro_datasets.dataset.yolo_folder import CachedYolo
 from aro_datasets.errors import AroError
 from aro_datasets.schema import Summary
@@ -23,23 +21,24 @@ from aro_datasets.storage.cache import CacheEntry
 _ONE_EACH = "Yield once for each epoch in range(trial.first_epoch, trial.epochs), or return one result."
 
 _code_in_use: list[object] = []
-"""Leases, for as long as this process may import from the archives."""
+"""Leases on the cached archives, held for as long as this process may import from them."""
 
 
 class Trial:
     """The second argument of a training function. docs/trainers.md describes it."""
 
-    def __init__(self, objective: RunObjective, assignment: Assignment, checkpoint: bytes | None) -> None:
+    def __init__(self, objective: Objective, assignment: Assignment, checkpoint: bytes | None) -> None:
         self._objective = objective
         self.number, self.seed, self.threads = assignment.trial, assignment.seed, assignment.threads
-        self.epochs, self.imgsz, self.model = assignment.epochs, objective.spec.imgsz, objective.spec.model
+        settings = objective.settings(objective.spec, assignment.values)
+        self.epochs, self.imgsz, self.model = assignment.epochs, settings.imgsz, settings.model
         self.first_epoch: int
         self.state: bytes | None
         self.first_epoch, self.state = msgspec.msgpack.decode(checkpoint) if checkpoint else (0, None)
         self.saved: bytes | None = None
 
     def save(self, state: bytes) -> None:
-        """Before yielding an epoch's score: all that it takes to go on after that epoch."""
+        """Keeps all that it takes to go on after this epoch. Call it before yielding the epoch's score."""
         self.saved = bytes(state)
 
     @property
@@ -56,7 +55,7 @@ class Trial:
 
 class _FunctionTraining:
     def __init__(self, function: Callable[..., Any], values: dict[str, Any], trial: Trial, gpu: bool) -> None:
-        self._function, self._values, self._trial, self._gpu = function, values, trial, gpu
+        self._function, self._values, self._trial, self.on_gpu = function, values, trial, gpu
         self._epoch = trial.first_epoch
         self.hardware = Hardware("gpu" if gpu else "cpu", trial.threads, "auto")
 
@@ -83,7 +82,7 @@ class _FunctionTraining:
             raise AroError(f"The function yielded {self._epoch} of {trial.epochs} results. {_ONE_EACH}")
 
     def _scored(self, report: object) -> dict[str, float]:
-        _check_torch(self._gpu)  # It may have imported torch only now.
+        _check_torch(self.on_gpu)  # It may have imported torch only now.
         self._epoch += 1
         return _metrics(report)
 
@@ -100,10 +99,25 @@ class _FunctionTraining:
         return None
 
 
-class FunctionObjective(RunObjective):
+class FunctionObjective(Objective):
+    """Calls the function that the spec names as MODULE:FUNCTION, from the run's copy of its code."""
+
+    trial_options = ()  # The names in its space are the user's, and may mean anything.
+    needs_data = uses_our_scorer = False
+    needs_workspace = True
+    timed_epochs = 1  # It may be slow.
+
+    @staticmethod
+    def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
+        return {"model": ""} | written
+
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
-        return declared_space(spec.space)
+        return read_space(spec.space)
+
+    @staticmethod
+    def source_code(spec: RunSpec) -> bytes:
+        return user_code.archive_of(spec.trainer)
 
     def check(self, gpu: bool = False) -> None:
         self._function()

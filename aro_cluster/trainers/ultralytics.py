@@ -1,7 +1,8 @@
-"""Ultralytics' trainer as an objective. Each trial has a process of its own, since theirs gather memory."""
+"""The trainer that runs Ultralytics. Each trial has a process of its own, since their trainings leak memory."""
 
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -10,26 +11,27 @@ from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
 
-from aro_cluster.run.records import Hardware
+from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment
-from aro_cluster.trainers.base import RunObjective, StartingFile
-from aro_cluster.trainers.space_edits import SpaceAndDefaults
+from aro_cluster.trainers import Assignment, Objective, StartingFile
+from aro_cluster.trainers.space import SpaceAndDefaults
 from aro_cluster.trainers.ultralytics_process import send
-from aro_cluster.trainers.ultralytics_space import training_arguments, ultralytics_space
+from aro_cluster.trainers.ultralytics_space import loaders, training_arguments, ultralytics_space
 from aro_cluster.versions import require_ultralytics
 from aro_datasets.dataset.yolo_folder import CachedYolo
 from aro_datasets.errors import AroError
 from aro_datasets.schema import Summary
-from aro_datasets.storage.cache import cache_folder
-from aro_datasets.storage.store import is_remote, read_location
+from aro_datasets.storage.cache import cache_folder, fetch
+from aro_datasets.storage.outputs import OutputFolder
+from aro_datasets.storage.store import is_remote, open_store, read_location
+from aro_datasets.text import to_yaml
 from aro_detector.scoring.metrics import Scorer
 
 _LOG_TAIL = 300
 
 
 class _Process:
-    """Answers calls to an `ultralytics_process.Session`. It ends when this object or this process does."""
+    """A process that answers calls to an `ultralytics_process.Session`. It ends with this object."""
 
     def __init__(self, threads: int) -> None:
         require_ultralytics()
@@ -75,16 +77,18 @@ class _UltralyticsTraining:
     def __init__(
         self, objective: "UltralyticsObjective", assignment: Assignment, checkpoint: bytes | None
     ) -> None:
-        spec, self._objective = objective.spec, objective
+        settings, self._objective = objective.settings(objective.spec, assignment.values), objective
         self._data, self._process = CachedYolo(objective.dataset), _Process(assignment.threads)
-        model, start = spec.model, checkpoint or (spec.weights and objective.stored(spec.weights))
-        if start:
+        model, key = settings.model, objective.key_of_model(settings.model)
+        if start := checkpoint or (key and objective.stored(key)):
             file = self._process.folder / ("resumed.pt" if checkpoint else Path(model).name)
             file.write_bytes(start)
             model = str(file)
-        arguments = training_arguments(assignment.values, assignment.epochs, spec.imgsz, assignment.seed)
+        values = objective.hyperparameters(assignment.values)
+        arguments = training_arguments(values, assignment.epochs, settings.imgsz, assignment.seed)
         arguments |= {"data": str(self._data.data_yaml), "resume": bool(checkpoint)}
-        device = self._process.call("begin", model, arguments, assignment.gpu, _scorer(objective, "val").limits)
+        limits = _scorer(objective, "val").limits
+        device, self.on_gpu = self._process.call("begin", model, arguments, assignment.gpu, limits)
         self.hardware = Hardware(device, assignment.threads, "auto")
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
@@ -112,40 +116,90 @@ class _UltralyticsTraining:
         return scorer.score(self._process.call("test", scorer.limits))
 
 
-class UltralyticsObjective(RunObjective):
+class UltralyticsObjective(Objective):
+    """Trains Ultralytics' models with their trainer, and scores the detections with our scorer."""
+
+    export_format = "ultralytics"
+
+    @staticmethod
+    def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
+        model = written.get("model", "yolo11n.yaml")
+        if file and isinstance(model, str) and (file.parent / model).is_file():
+            model = str(file.parent / model)
+        return written | {"model": model}
+
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
         return ultralytics_space(spec, summary)
 
     @staticmethod
     def starting_file(spec: RunSpec) -> StartingFile | None:
-        """None for an architecture that comes with Ultralytics. Its pretrained weights are downloaded here."""
-        model = Path(spec.model).expanduser()
+        """The model's file, downloaded if need be. None for an architecture that comes with Ultralytics."""
+        model = Path(name := spec.options["model"]).expanduser()
         if model.suffix not in (".pt", ".yaml", ".yml"):
-            raise AroError(
-                f"--model must be an Ultralytics .yaml or .pt, such as yolo11n.yaml, not {spec.model!r}."
-            )
+            raise AroError(f"--model must be an Ultralytics .yaml or .pt, such as yolo11n.yaml, not {name!r}.")
         require_ultralytics()
-        if is_remote(spec.model):
-            return StartingFile(read_location(spec.model), model.suffix, model.name)
+        if is_remote(name):
+            return StartingFile(read_location(name), model.suffix, model.name)
         if model.is_file():
             return StartingFile(model.read_bytes(), model.suffix, model.name)
-        data = _Process(1).call("find", spec.model)
+        data = _Process(1).call("find", name)
         return StartingFile(data, model.suffix, model.name) if data else None
 
-    def check(self, gpu: bool = False) -> None:
+    def key_of_model(self, model: str) -> str | None:
+        """The key of the run's copy of the model's file, if it has one."""
+        return self.spec.options.get("weights") if model == self.spec.options["model"] else None
+
+    @property
+    def extras(self) -> list[str]:
+        return ["ultralytics"]
+
+    def check_installed(self) -> None:
         require_ultralytics()
+
+    def check(self, gpu: bool = False) -> None:
+        self.check_installed()
         if gpu:
             _Process(1).call("require_gpu")  # Not here, where CUDA would keep its memory.
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> _UltralyticsTraining:
         return _UltralyticsTraining(self, assignment, checkpoint)
 
+    def export_text(self, exported: dict[str, Any], trial: TrialEnded, summary: str, output: Path | None) -> str:
+        """A file for `yolo train cfg=`. That refuses unknown keys, so the trial's results are comments."""
+        model = exported["model"]
+        if output and (key := self.key_of_model(model)) and (output.is_file() or not output.exists()):
+            model = str(_copy_beside(output, Path(model).name, fetch(open_store(self.run_location), key)))
+        arguments = training_arguments(
+            *(exported[name] for name in ("hyperparameters", "epochs", "imgsz", "seed"))
+        )
+        last = trial.curve[-1]
+        resumed = " It was resumed from a checkpoint, so a repeat will differ a little." if trial.resumed else ""
+        return (
+            f"# {summary}\n# Trial {trial.trial} ended at mAP50-95 {last['map50_95']:.5f} by COCO's rules, and "
+            f"{last['ultralytics_map50_95']:.5f} by Ultralytics' own.{resumed}\n"
+        ) + to_yaml(
+            {"task": "detect", "model": model, **arguments, "workers": loaders(trial.hardware[-1].threads)}
+        )
+
+    def training_command(self, file: str) -> str:
+        return f"yolo train {shlex.quote(f'cfg={file}')} data=DATA.yaml"
+
+
+def _copy_beside(output: Path, name: str, content: bytes) -> Path:
+    """Writes a model's file beside an export. It keeps its name, from which Ultralytics reads the scale."""
+    copy = output.absolute().with_name(f"{output.stem}-model") / name
+    if not (copy.is_file() and copy.read_bytes() == content):
+        with OutputFolder(copy.parent, "export", shared=True) as folder:
+            (copy := folder.place(name)).write_bytes(content)
+    return copy
+
 
 _scorers: dict[tuple[str, str], Scorer] = {}
 
 
-def _scorer(objective: RunObjective, split: str) -> Scorer:
+def _scorer(objective: Objective, split: str) -> Scorer:
+    """The split's scorer, made once in a process."""
     summary = objective.manifest.summary
     if (key := (summary.fingerprint, split)) not in _scorers:
         _scorers[key] = Scorer(

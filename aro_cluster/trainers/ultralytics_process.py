@@ -33,6 +33,8 @@ def send(message: object, pipe: IO[bytes]) -> None:
 
 
 class Session:
+    """Sets Ultralytics up, and answers the parent's requests, each of which names a method."""
+
     def __init__(self, requests: SimpleQueue[Any], answers: IO[bytes], folder: Path, threads: int) -> None:
         os.environ.update(_QUIET, YOLO_CONFIG_DIR=str(folder))
         import ultralytics
@@ -54,7 +56,7 @@ class Session:
         self._training = False
 
     def serve(self) -> None:
-        """During a training, until the next epoch is asked for."""
+        """Answers requests. During a training, it returns when the next epoch is asked for."""
         from aro_detector.device.memory import as_memory_error
 
         while True:
@@ -69,6 +71,7 @@ class Session:
             send(answer, self._answers)
 
     def find(self, name: str) -> bytes | None:
+        """The weights that the name stands for, downloaded if need be. None for an architecture alone."""
         try:
             model = self._yolo(name)
         except Exception as error:
@@ -80,8 +83,8 @@ class Session:
 
         require_gpu()
 
-    def begin(self, name: str, arguments: dict[str, Any], gpu: bool, limits: Limits) -> str:
-        """Returns the device's name."""
+    def begin(self, name: str, arguments: dict[str, Any], gpu: bool, limits: Limits) -> tuple[str, bool]:
+        """Loads the model. Returns the device's name, and whether it is a GPU."""
         from aro_detector.engine.runtime import best_device, device_name
 
         if gpu:
@@ -92,10 +95,10 @@ class Session:
         )
         if self._model.task != "detect":
             raise AroError(f"The model is for the task {self._model.task!r}. aro tunes detectors.")
-        return device_name(best_device())
+        return device_name(device := best_device()), device.type != "cpu"
 
     def next_epoch(self) -> None:
-        """The first request begins the training, which answers it and the later ones. None is the end."""
+        """Runs the whole training, which answers this request and the later ones. None is the end."""
         from ultralytics.models.yolo.detect import DetectionTrainer
 
         session = self
@@ -110,7 +113,7 @@ class Session:
                 return session._watched(super().get_validator())
 
             def final_eval(self) -> None:
-                """It would score the best epoch, and a trial's fitness is the last one's."""
+                """Does nothing. Theirs scores the best epoch, and a trial's fitness is the last one's."""
 
             def _handle_nan_recovery(self, epoch: int) -> bool:
                 if not math.isfinite(float(self.loss)):
@@ -154,7 +157,7 @@ class Session:
         self.serve()
 
     def _watched(self, validator: Any) -> Any:
-        """It also keeps its detections, in the original images' pixels, for our own scorer."""
+        """Makes the validator keep its detections, in the original images' pixels, for our own scorer."""
         update = validator.update_metrics
 
         def keep_and_update(predictions: list[Any], batch: Any) -> None:
@@ -177,7 +180,7 @@ class Session:
 
 
 def use_limits(limits: Limits) -> dict[str, int]:
-    """Returns the one limit that is an argument of theirs. Their NMS would also skip images when it is slow."""
+    """Gives their NMS our limits and unlimited time. Returns the one limit that is an argument of theirs."""
     from ultralytics.utils import nms
 
     candidates = max(_THEIR_CANDIDATES, limits.candidates)
@@ -186,7 +189,7 @@ def use_limits(limits: Limits) -> dict[str, int]:
 
 
 def amp_is_safe(model: Any) -> bool:
-    """In place of its own check, which downloads a model to try. This tries the one that is to be trained."""
+    """Whether this model works in mixed precision. Their own check would download another model to try."""
     from ultralytics.utils.checks import check_amp
 
     from aro_detector.device.half_precision import convolutions_agree_in_fp16
@@ -196,7 +199,7 @@ def amp_is_safe(model: Any) -> bool:
 
 
 def _portable(error: Exception) -> Exception:
-    """The parent can unpickle it without importing Ultralytics."""
+    """The error in a type that the parent can unpickle without importing Ultralytics."""
     ours = (AroError, UnusableGpuError, FloatingPointError, MemoryError)
     if type(error) in ours or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT):
         return error
@@ -205,7 +208,7 @@ def _portable(error: Exception) -> Exception:
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """They carry requests and answers. From here on, what is printed goes to standard error."""
+    """Takes standard input and output for requests and answers. What is printed goes to standard error."""
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers.space_edits import SpaceAndDefaults, edited_space
+from aro_cluster.trainers.space import SpaceAndDefaults, read_space
 from aro_datasets.errors import AroError
 from aro_datasets.schema import Summary
 from aro_detector.config.hyperparameters import Hyperparameter
@@ -15,7 +15,7 @@ _H = Hyperparameter
 _ANY = (0.0, 1e12)
 _NOMINAL_BATCH, _MOST_ADAMW_STEPS = 64, 10_000
 _SHARES = {"warmup_epochs": "warmup_share", "close_mosaic": "close_mosaic_share"}
-"""Theirs count epochs. Ours are shares of the training, so that a short trial has a long one's schedule."""
+"""Their counts of epochs, and the shares that we search so that a short trial has a long one's schedule."""
 
 # Its defaults, and mostly its tuner's ranges. copy_paste is left out: it does nothing to boxes.
 HYPERPARAMETERS = (
@@ -52,7 +52,7 @@ HYPERPARAMETERS = (
 
 
 def ultralytics_space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
-    """The defaults are what `optimizer=auto` does in a training of the final length."""
+    """The space and its defaults, which are what `optimizer=auto` does in a training of the final length."""
     for theirs, ours in _SHARES.items():
         if theirs in spec.space:
             raise AroError(f"Give {theirs} as {ours}, a share of the training from 0 to 1.")
@@ -79,7 +79,7 @@ def ultralytics_space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefault
         "close_mosaic_share": {"default": closing, "range": (0.0, max(closing, 0.5))},
     }
     declared |= {name: dataclasses.replace(declared[name], **change) for name, change in changes.items()}
-    return edited_space(declared, spec.space)
+    return read_space(spec.space, declared)
 
 
 def loaders(threads: int) -> int:
@@ -88,7 +88,7 @@ def loaders(threads: int) -> int:
 
 
 def training_arguments(values: Mapping[str, Any], epochs: int, imgsz: int, seed: int) -> dict[str, Any]:
-    """For a trial and for its export alike."""
+    """Ultralytics' arguments for these hyperparameters, in a trial and in its export alike."""
     arguments = {name: value for name, value in values.items() if name not in _SHARES.values()}
     return arguments | {
         "warmup_epochs": round(values["warmup_share"] * epochs, 6),

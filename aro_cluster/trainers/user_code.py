@@ -1,4 +1,4 @@
-"""The source of a user's training function. The run keeps it, so any machine can go on with the same code."""
+"""Archives and loads a user's training function. The run keeps its source, so any machine has the same code."""
 
 import ast
 import importlib
@@ -16,7 +16,7 @@ _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """MODULE:FUNCTION."""
+    """The function's name, as MODULE:FUNCTION."""
     module = sys.modules[function.__module__]
     file = getattr(module, "__file__", None)
     if not file or getattr(module, getattr(function, "__name__", ""), None) is not function:
@@ -27,6 +27,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def load(trainer: str, first_place: str) -> Callable[..., Any]:
+    """Imports MODULE:FUNCTION, looking in the folder or archive `first_place` first."""
     if first_place not in sys.path:
         sys.path.insert(0, first_place)
         importlib.invalidate_caches()
@@ -77,7 +78,7 @@ def changed_files(before: bytes, now: bytes) -> list[str]:
 
 
 def _files_of(module: str, root: Path) -> Iterator[Path]:
-    """With the `__init__.py` of each package above it. aro's own packages reach the workers by another way."""
+    """The module's file and its packages' `__init__.py`. aro itself reaches the workers by another way."""
     parts = module.split(".")
     for depth in range(1, len(parts) + 1) if parts[0] != "aro_cluster" else ():
         place = root.joinpath(*parts[:depth])
@@ -85,7 +86,7 @@ def _files_of(module: str, root: Path) -> Iterator[Path]:
 
 
 def _imports(file: Path, root: Path) -> Iterator[str]:
-    """Those inside functions too."""
+    """The names that the file imports, inside functions too."""
     try:
         tree = ast.parse(file.read_bytes(), str(file))
     except SyntaxError as error:

@@ -22,7 +22,7 @@ _KEPT_MEGABYTES = 100
 
 
 class Workspace:
-    """Its methods return lines for the log."""
+    """Collects a trial's output and files. Its methods return lines for the log."""
 
     def __init__(self, trial: int, store: Store, folder: Path, output: BinaryIO) -> None:
         self._trial, self._store, self._folder, self._output = trial, store, folder, output
@@ -119,7 +119,7 @@ def _remove(folder: Path) -> None:
 
 @contextmanager
 def _output_to(path: Path) -> Iterator[None]:
-    """By file descriptor, which covers logging handlers, native code and child processes."""
+    """Sends all output to the file, that of logging handlers, native code and child processes too."""
     _flush()
     with path.open("ab") as file, ExitStack() as undo:
         for descriptor in (1, 2):

@@ -44,7 +44,7 @@ def test_no_graphs_holds_for_a_run_from_the_command_that_gives_it(dataset, scene
     resume, graphs = ("resume", tmp_path / "run"), []
     for command in ((*search, "--no-graphs"), search, resume, (*resume, "--graphs"), (*resume, "--no-graphs")):
         assert invoke(*command).exit_code == 0
-        graphs.append(objective_of(Run.open(str(tmp_path / "run"))).spec.graphs)
+        graphs.append(objective_of(Run.open(str(tmp_path / "run"))).spec.options["graphs"])
     assert graphs == [False, False, False, True, False]
 
 

@@ -9,10 +9,10 @@ import pytest
 from aro_cluster import api
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.creation import create_or_reopen
-from aro_cluster.run.spec import load_spec
 from aro_cluster.run.state import Run
-from aro_cluster.trainers.function_space import declared_space
 from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.space import read_space
+from aro_cluster.trainers.specs import load_spec
 from aro_cluster.trainers.user_code import archive_of
 from aro_datasets.errors import AroError, UnusableGpuError
 from aro_datasets.schema import NoData
@@ -139,7 +139,7 @@ def test_a_functions_space_keeps_its_names_and_types(tmp_path):
     (tmp_path / "spec.yaml").write_text(
         text + "  kind: {choices: [A, b]}\n  size: {choices: [1, 2.5]}\n  amp: true"
     )
-    _, defaults = declared_space(load_spec(tmp_path / "spec.yaml", {}).space)
+    _, defaults = read_space(load_spec(tmp_path / "spec.yaml", {}).space)
     assert defaults == {"LR": pytest.approx(1e-3), "depth": 5, "kind": "A", "size": 1.0, "amp": True}
     assert list(map(type, defaults.values())) == [float, int, str, float, bool]
 
@@ -157,7 +157,7 @@ def test_a_functions_space_keeps_its_names_and_types(tmp_path):
 )
 def test_a_bad_entry_is_refused_by_name(entry):
     with pytest.raises(AroError, match="depth"):
-        declared_space({"depth": entry})
+        read_space({"depth": entry})
 
 
 def test_a_function_that_imports_torch_late_gives_no_result_beside_an_unusable_gpu(module, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import matplotlib
 import msgspec
@@ -14,9 +15,10 @@ import torch
 
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.trial import run_trial
-from aro_cluster.run.spec import load_spec
+from aro_cluster.run.checkpoints import weights_key
 from aro_cluster.run.state import Run
 from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.specs import load_spec
 from aro_cluster.trainers.ultralytics_space import training_arguments, ultralytics_space
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError, UnusableGpuError
@@ -25,6 +27,36 @@ from aro_detector.device.half_precision import convolutions_agree_in_fp16
 from support import invoke, new_run, play
 
 SMALL = {"trainer": "ultralytics", "imgsz": 64, "epochs": 3, "batch": 8}
+TINY_NETWORK = """
+nc: 3
+backbone: [[-1, 1, Conv, [16, 3, 2]], [-1, 1, Conv, [32, 3, 2]], [-1, 1, Conv, [32, 3, 2]], [-1, 1, SPPF, [32, 5]]]
+head: [[[3], 1, Detect, [nc]]]
+"""
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """The settings of a network that trains in moments."""
+    return SMALL | {"model": str(write(tmp_path_factory.mktemp("tiny") / "tiny.yaml", TINY_NETWORK))}
+
+
+@pytest.fixture(scope="module")
+def learned_trial(scenes, tiny, tmp_path_factory):
+    """The last record and the weights of a trial that validates and tests on its training images."""
+    folder = tmp_path_factory.mktemp("learned")
+    source = shutil.copytree(scenes, folder / "data")
+    for split in ("val", "test"):
+        shutil.rmtree(source / split, ignore_errors=True)
+        shutil.copytree(source / "train", source / split)
+    space = dict.fromkeys(["mosaic", "scale", "translate", "hsv_s", "hsv_v", "fliplr"], 0.0) | {
+        "nbs": 4,
+        "lr0": 0.005,
+    }
+    settings = tiny | {"imgsz": 128, "epochs": 25, "batch": 4, "space": space}
+    run = new_run(open_dataset(str(source)), folder / "run", **settings)
+    assignment = msgspec.structs.replace(defaults_assignment(run, 1, 1), scores_test=True)
+    *_, ended = run_trial(objective_of(run), assignment, run.store)
+    return ended, run.store.read(weights_key(0))
 
 
 def yolo_train(folder, *arguments):
@@ -76,12 +108,9 @@ def test_trial_0_is_their_default_training_and_the_export_repeats_a_trial(datase
     assert "mean something else" in invoke("export", tmp_path / "run", "--format", "aro").stderr
 
 
-def test_a_trial_from_a_weights_file_resumes(dataset, tmp_path):
-    first = new_run(dataset, tmp_path / "first", budget=1, **SMALL | {"epochs": 1})
-    play(first, objective_of(first))
-    start = shutil.move(tmp_path / "first/checkpoints/000000.pt", tmp_path / "Start.pt")
+def test_a_trial_from_a_weights_file_resumes(dataset, tmp_path, learned_trial):
+    (start := tmp_path / "Start.pt").write_bytes(weights := learned_trial[1])
     run = new_run(dataset, tmp_path / "run", budget=1, model=str(start), **SMALL)
-    weights = start.read_bytes()
     start.unlink()
     play(run, objective_of(run), events=1)
     *progress, ended = run_trial(objective_of(run), defaults_assignment(run, 1, 1), run.store)
@@ -90,6 +119,18 @@ def test_a_trial_from_a_weights_file_resumes(dataset, tmp_path):
     invoke("export", tmp_path / "run", "-o", tmp_path / "best.yaml")
     assert Path(read_yaml(tmp_path / "best.yaml")["model"]).read_bytes() == weights
     assert len(Run.open(str(tmp_path / "run")).ended[0].by_class) == 3
+
+
+def test_a_trials_values_choose_its_model_and_size(dataset, tiny, tmp_path, monkeypatch):
+    run = new_run(dataset, tmp_path / "run", **tiny)
+    process = mock.Mock(folder=tmp_path, **{"call.return_value": ("cpu", False)})
+    monkeypatch.setattr("aro_cluster.trainers.ultralytics._Process", lambda threads: process)
+    for values in ({}, {"model": "yolo11s.yaml", "imgsz": 96}):
+        objective_of(run).start(
+            msgspec.structs.replace(defaults_assignment(run, 1, 1), values=run.defaults | values), None
+        )
+    asked = [(call.args[1], call.args[2]["imgsz"], "model" in call.args[2]) for call in process.call.mock_calls]
+    assert asked == [(str(tmp_path / "tiny.yaml"), 64, False), ("yolo11s.yaml", 96, False)]
 
 
 @pytest.mark.parametrize(
@@ -174,9 +215,9 @@ downloads.attempt_download_asset = lambda file, **_: note("download", file) if s
 
 
 def test_on_a_gpu_it_downloads_nothing_keeps_to_its_cores_and_reports_a_full_device(
-    dataset, tmp_path, monkeypatch
+    dataset, tiny, tmp_path, monkeypatch
 ):
-    run = new_run(dataset, tmp_path / "run", **SMALL | {"batch": 2})
+    run = new_run(dataset, tmp_path / "run", **tiny | {"batch": 2})
     monkeypatch.syspath_prepend(write(tmp_path / "site/sitecustomize.py", AS_ON_A_GPU).parent)
     settings = {"NOTES": tmp_path / "notes", "YOLO_CONFIG_DIR": tmp_path, "YOLO_OFFLINE": 1, "YOLO_VERBOSE": 0}
     for name, value in settings.items():
@@ -200,16 +241,8 @@ def test_mixed_precision_is_refused_where_a_convolution_goes_wrong_in_it(factor,
     assert model[1].num_batches_tracked == 0
 
 
-def test_our_scores_of_its_detections_agree_with_its_own(scenes, tmp_path):
-    source = shutil.copytree(scenes, tmp_path / "data")
-    for split in ("val", "test"):
-        shutil.rmtree(source / split, ignore_errors=True)
-        shutil.copytree(source / "train", source / split)
-    space = {"nbs": 4, "mosaic": 0.0, "scale": 0.0, "translate": 0.0, "hsv_s": 0.0, "hsv_v": 0.0, "fliplr": 0.0}
-    settings = SMALL | {"imgsz": 128, "epochs": 40, "batch": 4, "space": space}
-    run = new_run(open_dataset(str(source)), tmp_path / "run", **settings)
-    assignment = msgspec.structs.replace(defaults_assignment(run, 1, 1), scores_test=True)
-    *_, ended = run_trial(objective_of(run), assignment, run.store)
+def test_our_scores_of_its_detections_agree_with_its_own(learned_trial):
+    ended, _ = learned_trial
     last = ended.curve[-1]
     assert last["ultralytics_map50"] > 0.2
     assert [last["map50"], ended.test["map50"]] == pytest.approx([last["ultralytics_map50"]] * 2, abs=0.04)

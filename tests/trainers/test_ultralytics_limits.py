@@ -40,7 +40,19 @@ def test_validation_and_test_get_their_own_limits(tmp_path):
         rows = [f"{i % 4} {(i % 16 + 0.5) / 16} {(i // 16 + 0.5) / 16} 0.05 0.05" for i in range(count)]
         files |= {f"images/{split}/a.png": (96, 96), f"labels/{split}/a.txt": "\n".join(rows)}
     dataset = open_dataset(write_files(tmp_path / "data", files))
-    run = new_run(dataset, tmp_path / "run", trainer="ultralytics", imgsz=96, epochs=1, batch=2)
+    write_files(
+        tmp_path,
+        {"tiny.yaml": "{nc: 4, backbone: [[-1, 1, Conv, [16, 8, 8, 0]]], head: [[[0], 1, Detect, [nc]]]}"},
+    )
+    run = new_run(
+        dataset,
+        tmp_path / "run",
+        trainer="ultralytics",
+        model=str(tmp_path / "tiny.yaml"),
+        imgsz=96,
+        epochs=1,
+        batch=2,
+    )
     training = objective_of(run).start(defaults_assignment(run, 1, 1), None)
     list(training.epochs())
     assert torch.load(io.BytesIO(training.weights()), weights_only=False)["train_args"]["max_det"] == 320

@@ -1,0 +1,72 @@
+"""Reads and writes a spec in its flat form, where the trainers' options stand beside the search's."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from aro_cluster.run.spec import LARGEST_BUDGET, SEARCH_KEYS, RunSpec, keyed, seconds_in
+from aro_cluster.trainers import Objective
+from aro_cluster.trainers.function import FunctionObjective
+from aro_cluster.trainers.kinds import KINDS, NAMED, kind_named, objective_kind
+from aro_datasets.errors import AroError, refuse_unknown
+from aro_detector.config.settings_file import convert, read_settings_file
+
+
+def _flat_type() -> Any:
+    """A struct with every key that a spec may have. Of two fields with one name, the first counts."""
+    fields: dict[str, Any] = {}
+    for kind in (*(each.options_type for each in KINDS), RunSpec):
+        for each in msgspec.structs.fields(kind):
+            default = {"default": each.default, "default_factory": each.default_factory}
+            fields.setdefault(each.name, (each.name, each.type, msgspec.field(**default, name=each.encode_name)))
+    del fields["options"]
+    return msgspec.defstruct("FlatSpec", fields.values(), kw_only=True)
+
+
+_FlatSpec = _flat_type()
+
+
+def load_spec(file: Path | None, flags: Mapping[str, Any]) -> RunSpec:
+    """The checked spec of a file and of flags, which override the file."""
+    name = _trainer_name(flags.get("trainer") or read_settings_file(file).get("trainer", "aro"))
+    kind = kind_named(name)
+    # A user's own names keep their letter case.
+    written = read_settings_file(file, verbatim="space" if kind is FunctionObjective else None)
+    written |= {**flags, "trainer": name}
+    for key in _keys_of_others(kind):
+        if written.get(key) not in (None, [], "auto", getattr(_FlatSpec(), key)):
+            raise AroError(f"`{key}` is for aro's own detectors. Give another trainer's weights as --model.")
+    written = kind.with_model(written, None if "model" in flags else file)
+    if "time" in written:
+        seconds_in(written["time"])
+        written.setdefault("budget", LARGEST_BUDGET)
+    seconds_in(written.get("hang_time", "1m"), "hang_time")
+    flat = keyed(convert(_FlatSpec, written, "space"))
+    checked = kind.settings(RunSpec.from_flat(flat))
+    return RunSpec.from_flat(flat | keyed(checked))
+
+
+def stored_form(spec: RunSpec) -> dict[str, Any]:
+    """The spec as the journal holds it: every key, with the default for any that an older release lacked."""
+    return msgspec.to_builtins(msgspec.convert(spec.flat(), _FlatSpec))
+
+
+def written_form(spec: RunSpec) -> dict[str, Any]:
+    """The spec as a file would give it, without other trainers' options."""
+    others = _keys_of_others(objective_kind(spec))
+    return {key: value for key, value in stored_form(spec).items() if key not in others}
+
+
+def _keys_of_others(kind: type[Objective]) -> list[str]:
+    own = (*SEARCH_KEYS, *kind.options_type.__struct_encode_fields__)
+    return [key for key in _FlatSpec.__struct_encode_fields__ if key not in own]
+
+
+def _trainer_name(name: object) -> str:
+    if isinstance(name, str) and re.fullmatch(r"[\w-]+(\.\w+)*:\w+", name):
+        return name
+    refuse_unknown([str(name).lower()], NAMED, "trainer", "Or MODULE:FUNCTION, as in train:main.")
+    return str(name).lower()
