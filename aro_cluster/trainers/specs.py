@@ -18,7 +18,7 @@ from aro_detector.config.settings_file import convert, read_settings_file
 def _flat_type() -> Any:
     """A struct with every key that a spec may have. Of two fields with one name, the first counts."""
     fields: dict[str, Any] = {}
-    for kind in (*(each.options_type for each in KINDS), RunSpec):
+    for kind in [each.options_type for each in KINDS] + [RunSpec]:
         for each in msgspec.structs.fields(kind):
             default = {"default": each.default, "default_factory": each.default_factory}
             fields.setdefault(each.name, (each.name, each.type, msgspec.field(**default, name=each.encode_name)))

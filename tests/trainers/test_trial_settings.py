@@ -11,7 +11,7 @@ from aro_cluster.results.export import export
 from aro_cluster.run.checkpoints import weights_key
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.state import Run
-from aro_cluster.trainers.detector import DetectorObjective
+from aro_cluster.trainers.detector import DetectorObjective, _warm_data
 from aro_cluster.trainers.function import FunctionObjective
 from aro_cluster.trainers.kinds import objective_of
 from aro_cluster.trainers.specs import load_spec
@@ -33,6 +33,7 @@ def test_trials_of_one_run_train_and_export_their_own_model_size_and_length(data
         assignment = replace(start(run, **values), record=None)
         *_, ended = run_trial(objective_of(run), assignment, run.store)
         assert ended.status == "complete", ended.traceback
+        assert [data.imgsz for data in _warm_data.values()] == [values.get("imgsz", 96)]
         run.record(ended)
     run = Run.open(run.store.location)
     assert run.search.spent == 3
