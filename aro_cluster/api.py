@@ -17,9 +17,11 @@ from aro_cluster.results import export
 from aro_cluster.results.status import Status, current_status
 from aro_cluster.results.tables import Tables
 from aro_cluster.run.journal import refuse_unsafe_store
-from aro_cluster.run.spec import RunSpec, load_spec
+from aro_cluster.run.spec import RunSpec
 from aro_cluster.run.state import Run
 from aro_cluster.trainers.function import Trial
+from aro_cluster.trainers.kinds import objective_kind
+from aro_cluster.trainers.specs import load_spec
 from aro_cluster.trainers.user_code import name_of
 from aro_datasets.errors import AroError
 from aro_datasets.schema import Dataset, NoData, Splitting
@@ -94,7 +96,7 @@ def search(
         shards=shards,
         code=code,
         address=address,
-        graphs=None if loaded.graphs else False,
+        graphs=None if loaded.options["graphs"] else False,
     )
     return _launch(ownership, address, jobs, detach)
 
@@ -140,7 +142,7 @@ def _spec(file: Place | None, settings: dict[str, Any]) -> RunSpec:
 
 
 def _dataset(data: Place | None, spec: RunSpec) -> Dataset:
-    if data is None and not spec.tunes_function:
+    if data is None and objective_kind(spec).needs_data:
         raise AroError("Give the dataset, with --data.")
     return NoData() if data is None else read_dataset(os.fspath(data), Splitting(spec.group, spec.resplit))
 

@@ -22,20 +22,23 @@ if TYPE_CHECKING:
 
 
 def run_here(ownership: Ownership, address: str | None, needs: "Needs | None" = None) -> None:
-    run, spec = ownership.run, ownership.run.spec
+    run = ownership.run
     try:
         with ownership, live_progress(ownership) as refresh:
             if not run.over:
                 from aro_cluster.tune.driver import drive
 
                 refuse_missing_extra(run.strategy)
+                objective = objective_of(run)
                 ownership.log.add(
                     f"{'Resuming' if run.started else 'Searching'}: {len(run.search.space)} hyperparameters of "
-                    f"{spec.model or spec.trainer}, {spec.epochs} epochs at {spec.imgsz} px, by {run.strategy}."
+                    f"{objective.description}, by {run.strategy}."
                 )
                 refresh()
                 needs = needs or (_needs(ownership) if address else None)
-                drive(ownership, objective_of(run), address, refresh, needs)
+                if needs is None:  # A package may have changed since the run began, and every trial would fail.
+                    objective.check_installed()
+                drive(ownership, objective, address, refresh, needs)
     except KeyboardInterrupt as interruption:
         note(ownership.last_words(interruption))
         raise
@@ -93,5 +96,5 @@ def _needs(ownership: Ownership) -> "Needs":
 
     run = ownership.run
     shards = (ownership.driver.moved_shards or run.shards).location or run.store.locate(DATA_FOLDER)
-    extras = [run.spec.trainer, run.strategy, "timm" if run.spec.backbone else ""]
+    extras = [run.strategy, *objective_of(run).extras]
     return Needs(run.store.location, shards, requirements(extras))

@@ -17,9 +17,10 @@ from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Space
 from aro_cluster.search.stopping import checkpoints_for
-from aro_cluster.trainers.detector import detector_space
+from aro_cluster.trainers.detector import DetectorObjective, detector_space
+from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset
-from aro_detector.config.settings import TrainSettings
+from aro_detector.config.settings import TrainOptions, TrainSettings
 from aro_detector.data.loading import TrainingData
 from aro_detector.engine.runtime import start_runtime
 from aro_detector.training.trainer import Trainer
@@ -44,13 +45,13 @@ def settings_to_record(spec: RunSpec, count: int) -> list[dict]:
 
 def record(spec: RunSpec, data: str, out: Path, count: int, threads: int) -> list[dict]:
     """The hyperparameters and each epoch's fitness, for each setting that did not diverge."""
-    images, curves = None, []
+    images, curves, options = None, [], DetectorObjective.settings(spec)
     for number, values in enumerate(settings_to_record(spec, count)):
-        file = out / f"{spec.model}-{spec.imgsz}-{spec.epochs}-{number}of{count}.json"
+        file = out / f"{options.model}-{options.imgsz}-{spec.epochs}-{number}of{count}.json"
         if not file.exists():
-            settings = TrainSettings(**spec.train_options() | {"seed": number}, hyperparameters=values)
+            settings = TrainSettings(**options.train_options() | {"seed": number}, hyperparameters=values)
             runtime = start_runtime(threads, settings, 0)
-            images = images or TrainingData(open_dataset(data), spec.imgsz, runtime.device, "none")
+            images = images or TrainingData(open_dataset(data), options.imgsz, runtime.device, "none")
             try:
                 curve = [spec.fitness.of(point) for point in Trainer(images, settings, runtime).epochs()]
             except FloatingPointError:
@@ -125,12 +126,12 @@ def savings(spec: RunSpec, settings: list[dict], curves: np.ndarray) -> list[dic
 @click.option("--data", required=True)
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path))
 @click.option("--settings", "count", default=64, type=click.IntRange(4))
-@click.option("--model", default=RunSpec().model)
+@click.option("--model", default=TrainOptions().model)
 @click.option("--imgsz", default=320)
 @click.option("--epochs", default=100)
 @click.option("--threads", type=int)
 def main(data: str, out: Path, count: int, threads: int | None, **options: object) -> None:
-    machine, spec = hardware(), RunSpec(**options)
+    machine, spec = hardware(), load_spec(None, options)
     out.mkdir(parents=True, exist_ok=True)
     recorded = record(spec, data, out, count, threads or machine.cores)
     curves = np.array([each["fitness"] for each in recorded])

@@ -16,11 +16,11 @@ from harness import hardware, print_table
 from aro_cluster.driver.creation import create_or_reopen
 from aro_cluster.run.journal import FOLDER
 from aro_cluster.run.records import Hardware, TrialEnded, TrialPassed, TrialStarted
-from aro_cluster.run.spec import load_spec
 from aro_cluster.run.state import Run
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Parameter, Space
 from aro_cluster.search.stopping import checkpoints_for
+from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.storage.store import open_store
 from aro_datasets.synthetic import generate

@@ -24,7 +24,7 @@ from aro_cluster.driver.ownership import Ownership
 from aro_cluster.driver.trial import run_trial
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import Hardware, TrialEnded
-from aro_cluster.run.spec import load_spec
+from aro_cluster.trainers.specs import load_spec
 from aro_datasets.errors import StoreError
 from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import HYPERPARAMETERS
@@ -95,6 +95,7 @@ class ToyObjective:
     slope: float = 1
     epoch_seconds: float = 0
     shares_process = True
+    needs_workspace = False
 
     def check(self, gpu):
         if self.faults.get("check") == "exit":

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aro_cluster.cli.options import EXISTING_FILE, Command, flags_of, run_argument
+from aro_cluster.cli.options import EXISTING_FILE, Command, run_argument, spec_flags
 from aro_cluster.display.output import duration, note, result
-from aro_cluster.run.spec import RunSpec
 
 if TYPE_CHECKING:
     from aro_cluster.api import Results
@@ -21,7 +20,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Return once the cl
 
 def _search_options(command: Command) -> Command:
     for option in (
-        flags_of(RunSpec),
+        spec_flags,
         click.option("--out", metavar="RUN", help="A folder or s3:// prefix for the run.  [required]"),
         click.option("--data", metavar="SRC", help="A dataset or shards. Only a function can do without."),
         click.argument("spec_file", metavar="[SPEC.yaml]", required=False, type=EXISTING_FILE),

@@ -20,7 +20,10 @@ def status_lines(state: Status) -> list[str]:
         "Warning": state.conclusion.warning,
     }.items():
         lines += textwrap.wrap(text or "", _WIDTH, initial_indent=f"{label:10}", subsequent_indent=" " * 10)
-    lines += [f"Test      {name}: {scores(**each)}" for name, each in state.conclusion.test.items()]
+    lines += [
+        f"Test      {name}: {scores(each['fitness'], each.get('map50'), each.get('map50_95'))}"
+        for name, each in state.conclusion.test.items()
+    ]
     if state.weights:
         lines.append(f"Weights   {state.weights}")
     if state.state == "out of time":

@@ -9,12 +9,13 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
+from aro_cluster.driver.assignments import start_record
 from aro_cluster.driver.ownership import Ownership
 from aro_cluster.run.checkpoints import DamagedCheckpointError, load_checkpoint
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.log import ending_line
 from aro_cluster.run.pace import epoch_seconds
-from aro_cluster.run.records import Planned, TimeRanOut, TrialEnded, TrialPassed, TrialStarted, TrialStatus
+from aro_cluster.run.records import Planned, TimeRanOut, TrialEnded, TrialPassed, TrialStatus
 from aro_cluster.run.state import Run
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.planning import TimeLeft, plan_of
@@ -73,7 +74,7 @@ class Coordinator:
         else:
             candidate = search.ask_given(0) if self._retry_defaults else proposed
             self._retry_defaults = False
-            self.run.record(TrialStarted(candidate, trial_seed(self.run.spec.seed, candidate.trial), time.time()))
+            self.run.record(start_record(self.run, candidate, trial_seed(self.run.spec.seed, candidate.trial)))
         self._ownership.running[candidate.trial] = TrialProgress(candidate.trial)
         self._ownership.publish_soon()
         return candidate

@@ -21,7 +21,6 @@ from aro_cluster.tune.cluster.startup import ray_started
 from aro_cluster.tune.run_searcher import Reports, RunScheduler, RunSearcher
 from aro_cluster.tune.supervisor import Supervisor
 from aro_cluster.tune.trainable import trainable
-from aro_cluster.versions import require_ultralytics
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -43,8 +42,6 @@ def drive(
 ) -> None:
     """`on_step` is called several times a second, to show progress. A cluster's nodes are checked for `needs`."""
     run = ownership.run
-    if needs is None and run.spec.trainer == "ultralytics":
-        require_ultralytics()  # It may have changed since the run began, and every trial would fail.
 
     def on_wait() -> None:
         ownership.check_stop()

@@ -14,7 +14,6 @@ from ray import tune
 from aro_cluster.driver.trial import Event, Notice, run_trial
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.trainers import Assignment, Objective
-from aro_cluster.trainers.function import FunctionObjective
 from aro_cluster.trainers.workspace import workspace
 from aro_cluster.tune.gpu_hosts import run_on_host
 from aro_cluster.tune.messages import Began, as_result, fault_of
@@ -47,7 +46,7 @@ def trainable(config: dict[str, Any], objective: Objective, run_location: str) -
 def _run_here(objective: Objective, assignment: Assignment, run_location: str) -> Generator[Event, None, None]:
     store = worker_store(run_location)
     steps = _on_trial_thread(run_trial(objective, assignment, store))
-    if not isinstance(objective, FunctionObjective):
+    if not objective.needs_workspace:
         with closing(steps):
             yield from filter(None, steps)
         return

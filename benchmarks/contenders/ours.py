@@ -10,9 +10,9 @@ import torch
 from aro_cluster.driver.trial import run_trial
 from aro_cluster.run.checkpoints import checkpoint_key
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers import Assignment
 from aro_cluster.trainers.detector import DetectorObjective
+from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset, write_shards
 from aro_datasets.storage.store import FolderStore
 from aro_detector.device.compilation import compiled
@@ -61,7 +61,9 @@ def floor_seconds(trainer: Trainer) -> float:
 
 
 def main(job: Job) -> None:
-    spec = RunSpec(model=job.model, epochs=job.epochs, imgsz=job.imgsz, compile=job.options["compile"])
+    spec = load_spec(
+        None, {"model": job.model, "epochs": job.epochs, "imgsz": job.imgsz, "compile": job.options["compile"]}
+    )
     store = FolderStore(Path(job.folder, "run"))
     shards = write_shards(open_dataset(job.data), FolderStore(Path(job.folder, "shards")))
     objective = DetectorObjective(spec, store.location, shards.location, shards.manifest)

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from aro_cluster.cli import main
-from aro_cluster.run.spec import load_spec
 from aro_cluster.trainers.detector import detector_space
+from aro_cluster.trainers.specs import load_spec
 from aro_datasets.host.machine import cores
 from support import invoke, write_files
 
@@ -99,4 +99,4 @@ def test_a_dry_run_prints_a_spec_that_means_the_same_and_stores_nothing(scenes, 
     (tmp_path / "spec.yaml").write_text(shown)
     spec = load_spec(tmp_path / "spec.yaml", {})
     assert detector_space(spec) == detector_space(load_spec(None, {"model": "yolov5-n", "batch": 4}))
-    assert (spec.imgsz, spec.early_stop, (tmp_path / "run").exists()) == (64, True, False)
+    assert (spec.options["imgsz"], spec.early_stop, (tmp_path / "run").exists()) == (64, True, False)

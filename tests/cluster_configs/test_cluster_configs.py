@@ -20,7 +20,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 import aro_cluster
 from aro_cluster.cli import main
 from aro_cluster.driver.creation import refuse_unworkable
-from aro_cluster.run.spec import load_spec
+from aro_cluster.trainers.specs import load_spec
 from aro_datasets.text import read_yaml
 
 ROOT = Path(__file__).parents[2]

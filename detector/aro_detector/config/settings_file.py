@@ -52,7 +52,7 @@ def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Opti
     refuse_unknown(document, (*kind.__struct_encode_fields__, "batch"), "setting")
     refuse_unknown(document.get("fitness", {}), Fitness.__struct_fields__, "fitness weight")
     for name in ("model", "precision", "strategy"):
-        if isinstance(document.get(name), str) and (name != "model" or document.get("trainer", "aro") == "aro"):
+        if isinstance(document.get(name), str) and (name != "model" or issubclass(kind, TrainOptions)):
             document[name] = document[name].lower()
     if isinstance(document.get("without"), str):
         document["without"] = document["without"].replace(",", " ").split()

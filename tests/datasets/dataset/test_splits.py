@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from aro_cluster.driver.creation import create_or_reopen
-from aro_cluster.run.spec import load_spec
+from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset import thumbnails
 from aro_datasets.dataset.file_names import names_of
 from aro_datasets.dataset.shards import open_dataset
