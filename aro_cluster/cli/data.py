@@ -1,4 +1,4 @@
-"""aro data inspect, aro data shard, aro data yolo"""
+"""`aro data inspect`, `shard` and `yolo`: check a dataset, or write it in another form."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

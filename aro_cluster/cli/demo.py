@@ -1,4 +1,4 @@
-"""aro demo"""
+"""`aro demo`: runs the main commands in turn, on generated images."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""aro enhance"""
+"""`aro enhance`: corrects underwater images, and scores the results."""
 
 from pathlib import Path
 

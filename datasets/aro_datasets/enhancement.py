@@ -18,24 +18,24 @@ _MOST_GAIN = 3.0
 
 
 def enhance(image: Image, method: str = "underwater") -> Image:
-    """`method` is a value of the `enhance` hyperparameter."""
+    """Applies the `method`, which is a value of the `enhance` hyperparameter."""
     return image if method == "none" else correct_colour(correct_gamma(balance_white(image)))
 
 
 def balance_white(image: Image) -> Image:
-    """Grey world (eq. 1)."""
+    """Scales the channels to a common mean: the grey world method (eq. 1)."""
     means = _means(image)
     return _mapped(image, _LEVELS[:, None] * np.minimum(means.mean() / means, _MOST_GAIN))
 
 
 def printed_gamma_curve(mean: float) -> NDArray[np.float64]:
-    """Eqs. 2-5 for each level, in an image with that mean level."""
+    """Maps each level by eqs. 2-5 as they are printed, for an image with that mean level."""
     coefficient = 1 - _THETA * min(mean, 255 - mean) / 255
     return 255 * (_LEVELS / 255) ** (1 / np.maximum(1 + coefficient * np.cos(np.pi * _LEVELS / 255), 1e-9))
 
 
 def gamma_curve(mean: float) -> NDArray[np.float64]:
-    """The printed curve with a floor on its slope. Without one it erases the midtones, or turns them around."""
+    """Returns the printed curve with a floor on its slope. Without one it erases or reverses the midtones."""
     rise = np.maximum(np.diff(printed_gamma_curve(mean)), _LEAST_SLOPE).cumsum()
     return np.append(0, 255 * rise / rise[-1])
 
@@ -45,21 +45,21 @@ def correct_gamma(image: Image) -> Image:
 
 
 def correct_colour(image: Image) -> Image:
-    """Unsupervised colour correction: balance towards blue, stretch each channel, then stretch in HSI."""
+    """Balances towards blue, stretches each channel, and stretches in HSI (unsupervised colour correction)."""
     means = _means(image)
     balanced = _mapped(image, _LEVELS[:, None] * np.clip(means[2] / means, 1 / _MOST_GAIN, _MOST_GAIN))
     return stretch_saturation_and_intensity(stretch_channels(balanced))
 
 
 def stretch_channels(image: Image) -> Image:
-    """Red upward only, green both ways, and blue downward only."""
+    """Stretches red upward only, green both ways, and blue downward only."""
     red, green, blue = (_tails(image, channel) for channel in range(3))
     curves = [_stretch(_LEVELS, *spans) for spans in ((red, (red[0], 255)), (green, _FULL), (blue, (0, blue[1])))]
     return _mapped(image, np.stack(curves, 1))
 
 
 def stretch_saturation_and_intensity(image: Image) -> Image:
-    """Keeps the hue, which in HSI is the direction of a colour's offset from grey."""
+    """Stretches both and keeps the hue, which in HSI is the direction of a colour's offset from grey."""
     channels = [channel.astype(np.float32) for channel in cv2.split(image)]
     intensity = (channels[0] + channels[1] + channels[2]) / 3
     chroma = intensity - np.minimum(np.minimum(channels[0], channels[1]), channels[2])
@@ -72,14 +72,14 @@ def stretch_saturation_and_intensity(image: Image) -> Image:
 
 
 def clahe(image: Image) -> Image:
-    """The paper's point of comparison, on Lab's lightness."""
+    """Applies CLAHE to Lab's lightness. The paper compares its method with this."""
     lab = cv2.cvtColor(image, cv2.COLOR_RGB2LAB)
     lab[..., 0] = cv2.createCLAHE(2.0, (8, 8)).apply(lab[..., 0].copy())
     return cast(Image, cv2.cvtColor(lab, cv2.COLOR_LAB2RGB))
 
 
 def _means(image: Image) -> NDArray[np.float64]:
-    """At least one level, since red can be absent at depth."""
+    """Returns each channel's mean, raised to at least 1, since red can be absent at depth."""
     return np.maximum(cv2.mean(image)[:3], 1.0)
 
 
@@ -92,7 +92,7 @@ def _tails(image: Image, channel: int = 0) -> tuple[float, float]:
 def _stretch(
     values: NDArray[np.floating], source: tuple[float, float], target: tuple[float, float]
 ) -> NDArray[np.floating]:
-    """Linearly from the source's span to the target's, or as far towards it as the gain may go."""
+    """Maps values linearly from the source's span to the target's, or as far towards it as the gain may go."""
     spread, room = source[1] - source[0], target[1] - target[0]
     if spread in (0, room):
         return values

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class AroError(Exception):
-    """Names a cause and, where there is one, the remedy."""
+    """An error whose message names a cause and, where there is one, the remedy."""
 
 
 class UnusableGpuError(AroError):
@@ -35,7 +35,7 @@ class DamagedObjectError(StoreError):
 
 
 def listed(heading: str, items: Iterable[str]) -> str:
-    """A message with each item indented on a line of its own."""
+    """Builds a message with each item indented on a line of its own."""
     return "\n  ".join([heading, *items])
 
 
@@ -49,6 +49,7 @@ def refuse_unknown(names: Iterable[object], known: Collection[str], kind: str, m
 
 
 def refuse_newer(found: int, supported: int, what: str) -> None:
+    """Raises if a stored format's version is newer than this release reads."""
     if found > supported:
         raise AroError(
             f"{what} has format version {found}, and this release reads up to {supported}. Upgrade aro-cluster."
@@ -56,6 +57,7 @@ def refuse_newer(found: int, supported: int, what: str) -> None:
 
 
 def import_extra(module: str, extra: str, needed_by: str) -> Any:
+    """Imports an optional package, or raises with the command that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aro_datasets.decoding.decoders import read_samples
-from aro_datasets.decoding.file_types import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from aro_datasets.decoding.sample_ranges import SampleRange, Samples, extremes_of, shared_range, to_8_bits
 from aro_datasets.enhancement import enhance
 from aro_datasets.host.machine import cores, limit_thread_pools
@@ -25,7 +24,7 @@ Result = TypeVar("Result")
 
 
 def decode(data: bytes, name: str, sample_range: SampleRange | None = None) -> NDArray[np.uint8]:
-    """RGB rows, turned upright as the EXIF tag says.
+    """Decodes a file's bytes to 8-bit RGB, turned upright as the EXIF tag says.
 
     Without a range, 16-bit samples keep their top byte, which is what shards and weights that record none mean.
     """
@@ -33,7 +32,7 @@ def decode(data: bytes, name: str, sample_range: SampleRange | None = None) -> N
 
 
 def as_rgb(samples: Samples, sample_range: SampleRange | None) -> NDArray[np.uint8]:
-    """Unsigned bytes stay as they are. Other samples are scaled by `sample_range`, or else by their own."""
+    """Makes 8-bit RGB of samples. Those that are not unsigned bytes are scaled by `sample_range`, or their own."""
     if samples.dtype != np.uint8:
         sample_range = sample_range or shared_range([extremes_of(samples)])
         assert sample_range
@@ -46,7 +45,10 @@ def as_rgb(samples: Samples, sample_range: SampleRange | None) -> NDArray[np.uin
 def letterbox(
     pixels: NDArray[np.uint8], imgsz: int, multiple: int, enhancement: str
 ) -> tuple[NDArray[np.uint8], tuple[int, int]]:
-    """Scale the long side to `imgsz`, enhance, and pad right and bottom to a `multiple`. The size is unpadded."""
+    """Scales the long side to `imgsz`, enhances, and pads right and bottom to a `multiple`.
+
+    Returns the image, and its width and height without the padding.
+    """
     inner = enhance(scaled(pixels, imgsz), enhancement)
     height, width = inner.shape[:2]
     padded = cv2.copyMakeBorder(
@@ -66,7 +68,7 @@ def scaled(pixels: NDArray[np.uint8], long_side: int) -> NDArray[np.uint8]:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0) -> Iterator[Result]:
-    """`map` on every core, or on `ahead` threads. Unlike `Executor.map` it reads little ahead, to bound memory."""
+    """Maps in order on every core, or on `ahead` threads. Unlike `Executor.map` it reads little ahead."""
     threads = ahead or cores()
     pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()
     try:

@@ -38,7 +38,7 @@ def redacted(text: str) -> str:
 
 
 def _secrets(name: str, value: str) -> Iterator[str]:
-    """A program may quote only a part: the password of a URL, one key of a list, the token after `Bearer`."""
+    """Yields a variable's secret, and parts that may be quoted alone: a URL's password, one key of a list."""
     for login in _LOGIN.findall(value):
         yield from (password := login.partition(":")[2], unquote(password))
     if _is_secret(name, value):
@@ -56,7 +56,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _forms(secret: str) -> Iterator[str]:
-    """The secret and each of its lines, as they are and as a program would quote them."""
+    """Yields the secret and each of its lines, as they are and as a program would quote them."""
     lines = secret.replace("\\n", "\n").splitlines()
     for part in {secret, secret.strip(), *map(str.strip, lines)}:
         if len("".join(part.split())) >= _SHORTEST_SECRET:

@@ -27,9 +27,21 @@ class Annotation:
     crowd: NDArray[np.bool_]
     """Not trained on; a detection there counts neither as right nor as wrong."""
 
+    @property
+    def trained_labels(self) -> NDArray[np.int32]:
+        """The labels of the boxes that are not crowds."""
+        return self.labels[~self.crowd]
+
+    @property
+    def relative_boxes(self) -> NDArray[np.float64]:
+        """The boxes that are not crowds, in fractions of the image."""
+        return np.asarray(self.boxes[~self.crowd] / ([self.width, self.height] * 2))
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One image with its labels."""
+
     name: str
     image: bytes
     """The user's file, unchanged."""
@@ -74,6 +86,8 @@ class TrainedOn(msgspec.Struct, frozen=True):
 
 
 class Summary(msgspec.Struct, frozen=True):
+    """All that is known of a dataset without reading its images."""
+
     format: str
     classes: list[str]
     splits: dict[str, SplitCounts]
@@ -95,6 +109,8 @@ class Summary(msgspec.Struct, frozen=True):
 
 
 class Dataset(ABC):
+    """Labelled images in splits."""
+
     location: str
     summary: Summary
 
@@ -102,17 +118,18 @@ class Dataset(ABC):
     def _samples(self, split: str) -> Iterator[Sample]: ...
 
     def samples(self, split: str) -> Iterator[Sample]:
+        """Yields a split's images in order. Raises if the dataset has errors, or no such split."""
         self.refuse_errors()
         if split not in self.summary.splits:
             raise AroError(f"{self.location} has no {split} split. It has: {', '.join(self.summary.splits)}.")
         return self._samples(split)
 
     def as_stored(self, fingerprint: str) -> "Dataset":
-        """With the splits of the run or training that stored `fingerprint`, if it was made from these images."""
+        """Returns it with the splits of the run or training that stored `fingerprint`, if these are its images."""
         return self
 
     def for_scoring(self, split: str | None, trained_on: TrainedOn | None) -> "Dataset":
-        """As `aro eval` reads it: no split is required, and one without splits is the single split `all`."""
+        """Returns it as `aro eval` reads it: no split is required, and one without splits is the split `all`."""
         return self
 
     def refuse_errors(self, shown: int = 20) -> None:
@@ -125,7 +142,7 @@ class Dataset(ABC):
 
 
 class NoData(Dataset):
-    """For a training function that brings its own."""
+    """The empty dataset of a training function that brings its own data."""
 
     location = "The search"
     summary = Summary("none", [], {}, "none", [], [])

@@ -40,6 +40,7 @@ _ANIMALS: dict[str, tuple[Callable[[], Outline], tuple[int, int, int]]] = {
 
 
 def generate(folder: Path, train: int, val: int, size: int = 160, seed: int = 0) -> None:
+    """Writes a YOLO dataset with so many training and validation images, each `size` pixels wide."""
     store = FolderStore(folder)
     rng = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):

@@ -1,6 +1,7 @@
 """Text and YAML files."""
 
 import io
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ MAX_NESTING = 64
 
 
 def read_within(path: Path, limit: int, kind: str) -> bytes:
+    """Reads a regular file of at most `limit` bytes. `kind` names such files in the error."""
     if not path.is_file() and path.exists():
         raise AroError(f"{path}: not a regular file.")
     if path.stat().st_size > limit:
@@ -24,7 +26,7 @@ def read_within(path: Path, limit: int, kind: str) -> bytes:
 
 
 def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, with their numbers."""
+    """Reads the lines that are not blank, stripped, with their numbers."""
     try:
         lines = read_within(path, limit, "such a file").decode("utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
@@ -33,7 +35,7 @@ def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> list[tuple[int, str]
 
 
 def read_start(path: Path) -> str:
-    """Enough of a file to tell its format, whatever its encoding. Nothing, if it is no regular file."""
+    """Reads enough of a file to tell its format, whatever its encoding. Nothing, if it is no regular file."""
     if not path.is_file():
         return ""
     with path.open("rb") as file:
@@ -41,7 +43,7 @@ def read_start(path: Path) -> str:
 
 
 def read_yaml(path: Path, *, as_strings: bool = False) -> dict[Any, Any]:
-    """A YAML 1.2 mapping, in which `1e-5` is a number and `no` is a word. No tag runs code."""
+    """Reads a YAML 1.2 mapping, in which `1e-5` is a number and `no` is a word. No tag runs code."""
     if path.stat().st_size > MAX_YAML_BYTES:
         raise AroError(f"{path}: larger than the {MAX_YAML_BYTES >> 20} MiB limit for a YAML file.")
     yaml = YAML(typ="base" if as_strings else "safe", pure=True)
@@ -69,7 +71,7 @@ _Representer.add_representer(float, _Representer.represent_float)
 
 
 def to_yaml(document: dict[str, Any], compact: bool = False) -> str:
-    """With `compact`, the innermost lists and mappings take one line each."""
+    """Formats a mapping as YAML. With `compact`, the innermost lists and mappings take one line each."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
     yaml.default_flow_style = None if compact else False
@@ -80,6 +82,11 @@ def to_yaml(document: dict[str, Any], compact: bool = False) -> str:
     return text.getvalue()
 
 
+def folded(name: str) -> str:
+    """Returns a key that ignores letter case, and whether an accent is stored apart from its letter (macOS)."""
+    return unicodedata.normalize("NFC", name).lower()
+
+
 def as_unicode(name: str) -> str:
-    """A file's name may hold bytes that are no text."""
+    """Replaces the bytes of a file's name that are no text."""
     return name.encode(errors="replace").decode()

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from aro_datasets.dataset.thumbnails import thumbnail
 from aro_datasets.decoding.decoders import read_image_file, read_samples
 from aro_datasets.decoding.sample_ranges import (
     Extremes,
     SampleRange,
-    extremes_of,
+    deep_extremes,
     flattens,
     in_words,
     shared_range,
@@ -26,6 +24,8 @@ from aro_datasets.schema import Annotation
 
 @dataclass(frozen=True, slots=True)
 class CheckedImage:
+    """A readable image with its checked boxes, and what splitting and scaling need to know of it."""
+
     path: Path
     digest: bytes
     annotation: Annotation
@@ -35,7 +35,7 @@ class CheckedImage:
 
 
 def check_images(entries: list[Entry], findings: Findings, on_image: Callable[[], None]) -> Iterator[CheckedImage]:
-    """The sound images. What is wrong with the others goes to `findings`."""
+    """Yields the sound images. What is wrong with the others goes to `findings`."""
     for entry, measured in zip(entries, in_parallel(_measure, entries), strict=True):
         on_image()
         if isinstance(measured, str):
@@ -50,7 +50,7 @@ def check_images(entries: list[Entry], findings: Findings, on_image: Callable[[]
 
 
 def sample_range(images: Iterable[CheckedImage], findings: Findings) -> SampleRange | None:
-    """One for all the images that are not 8-bit. None if there are none."""
+    """Chooses one range for all images that are not 8-bit, and notes them. Returns None if there are none."""
     deep = [(image.path, image.extremes) for image in images if image.extremes]
     if found := shared_range([extremes for _, extremes in deep]):
         for path, extremes in deep:
@@ -61,12 +61,12 @@ def sample_range(images: Iterable[CheckedImage], findings: Findings) -> SampleRa
 
 
 def _measure(entry: Entry) -> tuple[bytes, int, int, bytes, Extremes | None] | str:
-    """The image's digest, width, height, thumbnail and extremes, or what is wrong with it."""
+    """Returns the image's digest, width, height, thumbnail and extremes, or what is wrong with it."""
     try:
         data = read_image_file(entry.image)
         samples = read_samples(data, str(entry.image))
     except (AroError, OSError) as error:
         return str(error)
-    extremes = None if samples.dtype == np.uint8 else extremes_of(samples)
+    extremes = deep_extremes(samples)
     pixels = as_rgb(samples, shared_range([extremes] if extremes else []))
     return hashlib.sha256(data).digest(), pixels.shape[1], pixels.shape[0], thumbnail(pixels), extremes

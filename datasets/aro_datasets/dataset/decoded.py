@@ -29,6 +29,8 @@ _CRC_RESIDUE = 0x2144DF1C
 
 
 class _Row(msgspec.Struct, array_like=True):
+    """One image's entry in the index."""
+
     size: tuple[int, int]
     original_size: tuple[int, int]
     boxes: bytes
@@ -46,6 +48,8 @@ class _Row(msgspec.Struct, array_like=True):
 
 
 class DecodedSplit:
+    """A split's letterboxed images and their labels. The first process on a machine to ask decodes them."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -82,7 +86,7 @@ class DecodedSplit:
         """As it was applied: shards that record none may still hold 16-bit images."""
 
     def mapped(self) -> NDArray[np.uint8]:
-        """The letterboxed images. Pages that were read count as this process's until the array is dropped."""
+        """Maps the images into memory. Pages that were read count as this process's until the array is dropped."""
         # Read-only, because Linux refuses a private, writable mapping that is larger than its memory.
         return np.memmap(self._file, np.uint8, "r", shape=self.shape)
 
@@ -107,7 +111,7 @@ def _is_sound(path: Path) -> bool:
 
 
 def _write(path: Path, images: Iterator[tuple[NDArray[np.uint8], _Row]], size: int) -> None:
-    """In place: the lock keeps readers out, and the checksum exposes an interrupted write."""
+    """Writes the file in place: the lock keeps readers out, and the checksum exposes an interrupted write."""
     path.unlink(missing_ok=True)
     make_room(size)
     remedy = "Free some space, use a smaller --imgsz, or set ARO_CACHE_DIR to a larger disk."

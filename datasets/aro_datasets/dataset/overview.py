@@ -17,13 +17,12 @@ _MOST_CLASSES, _LONGEST_NAME = 40, 24
 
 
 def pictures_of(dataset: Dataset) -> dict[str, bytes]:
-    """By file name. Both show the training split, and the class counts show every split."""
+    """Draws both pictures, by file name. They show the training split, and the class counts every split."""
     count = dataset.summary.splits["train"].images
     shown = set(np.linspace(0, count - 1, _COLUMNS * _ROWS).round().tolist())
     boxes, tiles = [], []
     for index, sample in enumerate(dataset.samples("train")):
-        truth = sample.annotation
-        boxes.append((truth.boxes / ([truth.width, truth.height] * 2))[~truth.crowd])
+        boxes.append(sample.annotation.relative_boxes)
         if index in shown:
             tiles.append(_drawn(sample, dataset.summary))
     tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % _COLUMNS)

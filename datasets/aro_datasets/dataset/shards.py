@@ -45,11 +45,15 @@ class _Versioned(msgspec.Struct, frozen=True):
 
 
 class Manifest(_Versioned, frozen=True):
+    """A sharded dataset's summary, and each split's shards in order."""
+
     summary: Summary
     shards: dict[str, list[ShardKey]]
 
 
 class ShardedDataset(Dataset):
+    """A dataset that is read from shards, through the node cache."""
+
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store = store
         self.manifest = manifest
@@ -72,7 +76,7 @@ class ShardedDataset(Dataset):
 def open_dataset(
     source: str, progress: Progress = lambda count, total: None, splitting: Splitting | None = None
 ) -> Dataset:
-    """Shards, or a dataset in any format that has a reader."""
+    """Opens shards, or a dataset in any format that has a reader."""
     store, splitting = open_store(source), splitting or Splitting()
     if manifest := _read_manifest(store):
         if splitting not in (Splitting(), manifest.summary.splitting):
@@ -91,7 +95,7 @@ def open_dataset(
 def write_shards(
     dataset: Dataset, store: Store, on_images: Callable[[int], None] = lambda count: None
 ) -> ShardedDataset:
-    """Earlier shards in `store` stay, because runs may refer to them."""
+    """Writes a dataset to `store`. Earlier shards there stay, because runs may refer to them."""
     dataset.refuse_errors()
     if _read_manifest(store) is None and set(store.names()) - {"shards"}:
         raise AroError(f"{store.location} already holds other files. Give a new or empty place for the shards.")
@@ -129,6 +133,7 @@ def _read_manifest(store: Store) -> Manifest | None:
 
 
 def _in_groups(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """Cuts the samples into groups of at most one shard's size."""
     group: list[Sample] = []
     size = 0
     for sample in samples:

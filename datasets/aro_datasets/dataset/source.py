@@ -13,9 +13,9 @@ from aro_datasets.dataset.splits import Places, Splitter
 from aro_datasets.errors import AroError
 from aro_datasets.host.machine import cores
 from aro_datasets.images import in_parallel
-from aro_datasets.readers import list_dataset
 from aro_datasets.readers.checks import Findings
-from aro_datasets.schema import Dataset, Sample, SplitCounts, Splitting, Summary, TrainedOn
+from aro_datasets.readers.discovery import list_dataset
+from aro_datasets.schema import SPLIT_NAMES, Dataset, Sample, SplitCounts, Splitting, Summary, TrainedOn
 from aro_datasets.text import as_unicode
 
 _READ_TOGETHER = 8
@@ -41,6 +41,7 @@ class Source:
         self.sample_range = sample_range(self.splitter.images, self.findings)
 
     def dataset(self, splitting: Splitting, *, to_train: bool = True) -> "SourceDataset":
+        """Divides the images. With `to_train`, an empty training or validation split is an error."""
         findings = Findings()
         return SourceDataset(self, self.splitter.split(splitting, findings), splitting, findings, to_train)
 
@@ -49,6 +50,8 @@ class Source:
 
 
 class SourceDataset(Dataset):
+    """One division of a source's images into splits."""
+
     def __init__(
         self, source: Source, places: Places, splitting: Splitting, findings: Findings, to_train: bool
     ) -> None:
@@ -57,7 +60,7 @@ class SourceDataset(Dataset):
         counts = {split: _count(images, len(classes)) for split, images in self._splits.items()}
         leaks = source.splitter.leaks(places, splitting, findings)
         if to_train and not source.findings.errors:  # Errors are the likely cause of an empty split.
-            _check_splits(counts, classes, findings)
+            _check_splits(counts, classes, _divided_by_us(source.splitter, splitting), findings)
         self.summary = Summary(
             source.format,
             classes,
@@ -106,19 +109,34 @@ def _sample(image: CheckedImage) -> Sample:
 
 
 def _count(images: list[CheckedImage], class_count: int) -> SplitCounts:
-    labels = [image.annotation.labels[~image.annotation.crowd] for image in images]
+    labels = [image.annotation.trained_labels for image in images]
     per_class = np.bincount(np.concatenate([np.empty(0, np.int32), *labels]), minlength=class_count)
     return SplitCounts(len(images), int(per_class.sum()), sum(not len(row) for row in labels), per_class.tolist())
 
 
-def _check_splits(counts: dict[str, SplitCounts], classes: list[str], findings: Findings) -> None:
+def _divided_by_us(splitter: Splitter, splitting: Splitting) -> tuple[str, ...]:
+    """Names the splits that we made from one pool of images."""
+    if splitting.resplit:
+        return tuple(SPLIT_NAMES)
+    return ("train", "val") if splitter.lacks_validation else ()
+
+
+def _check_splits(
+    counts: dict[str, SplitCounts], classes: list[str], divided: tuple[str, ...], findings: Findings
+) -> None:
+    """Refuses splits that cannot be trained or scored on, and notes the classes that they lack."""
+    with_boxes = sum(each.images - each.backgrounds for split, each in counts.items() if split in divided)
     for split in ("train", "val"):
         if split not in counts or not counts[split].images:
             findings.errors.append(f"The {split} split has no images. Only `aro eval` can do without.")
         elif not counts[split].boxes:
-            findings.errors.append(
-                f"The {split} split has no boxes. Each label file must be named as its image is."
+            remedy = (
+                f"Boxes are in too few images ({with_boxes}), or in one group, to be on both sides of a split. "
+                "Label more images, or give your own validation split."
+                if with_boxes
+                else "Each label file must be named as its image is."
             )
+            findings.errors.append(f"The {split} split has no boxes. {remedy}")
         else:
             effect = "cannot be learned" if split == "train" else "do not count in the fitness"
             for name, boxes in zip(classes, counts[split].boxes_per_class, strict=True):

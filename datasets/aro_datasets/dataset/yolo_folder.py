@@ -14,10 +14,11 @@ from aro_datasets.decoding.jpeg_ending import JPEG_START, with_end_marker
 from aro_datasets.decoding.sample_ranges import SampleRange
 from aro_datasets.errors import StoreError
 from aro_datasets.images import decode, in_parallel
-from aro_datasets.readers import list_dataset
 from aro_datasets.readers.checks import Findings
+from aro_datasets.readers.discovery import list_dataset
 from aro_datasets.schema import Dataset, Sample
 from aro_datasets.storage.cache import SIZE_FILE, CacheEntry, make_room
+from aro_datasets.storage.markers import visible_files
 from aro_datasets.storage.outputs import OutputFolder
 from aro_datasets.text import to_yaml
 
@@ -27,7 +28,10 @@ _CHECKSUM_FILE = ".checksum"
 
 
 def write_yolo(dataset: Dataset, folder: Path, splits: Iterable[str] | None = None) -> Path:
-    """Images are named by their index in the split. Crowd boxes are left out. Returns the data.yaml."""
+    """Writes a new YOLO folder, and returns its data.yaml.
+
+    Images are named by their index in the split. Crowd boxes are left out.
+    """
     splits = list(splits or dataset.summary.splits)
     for split in splits:
         for kind in ("images", "labels"):
@@ -36,10 +40,10 @@ def write_yolo(dataset: Dataset, folder: Path, splits: Iterable[str] | None = No
 
 
 def replace_yolo(dataset: Dataset, folder: Path) -> Path:
-    """As `write_yolo`, in a folder of the user's. It may hold an earlier copy, whole or not, and nothing else."""
+    """Writes a YOLO folder where the user asks. It may hold an earlier copy, whole or not, and nothing else."""
     with OutputFolder(folder, "yolo", _source_images(dataset)) as output:
         # Ultralytics leaves its .cache files, and renews them when the labels change.
-        output.refuse_taken(path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".cache")
+        output.refuse_taken(path for path in visible_files(folder) if path.suffix != ".cache")
         return _write(dataset, output.place, list(dataset.summary.splits))
 
 
@@ -54,9 +58,8 @@ def _write(dataset: Dataset, place: Callable[[str], Path], splits: list[str]) ->
         for index, sample in enumerate(dataset.samples(split)):
             image, suffix = _widely_readable(sample, dataset.summary.sample_range)
             place(f"images/{split}/{index:08d}{suffix}").write_bytes(image)
-            truth = sample.annotation
-            low, high = np.hsplit(truth.boxes / ([truth.width, truth.height] * 2), 2)
-            rows = np.column_stack([truth.labels, (low + high) / 2, high - low])[~truth.crowd]
+            low, high = np.hsplit(sample.annotation.relative_boxes, 2)
+            rows = np.column_stack([sample.annotation.trained_labels, (low + high) / 2, high - low])
             np.savetxt(place(f"labels/{split}/{index:08d}.txt"), rows, "%.7g")
     layout = {split: f"images/{split}" for split in splits} | {"names": dataset.summary.classes}
     (file := place("data.yaml")).write_text(to_yaml(layout), encoding="utf-8")
@@ -64,7 +67,7 @@ def _write(dataset: Dataset, place: Callable[[str], Path], splits: list[str]) ->
 
 
 class CachedYolo:
-    """The folder in the node cache, which stays there for as long as this object lives."""
+    """A dataset's YOLO folder in the node cache, which stays there for as long as this object lives."""
 
     def __init__(self, dataset: Dataset) -> None:
         # The fingerprint comes from a manifest, and must not be able to name a path.
@@ -95,7 +98,7 @@ def _fill(folder: Path, dataset: Dataset) -> None:
 
 
 def _our_files(folder: Path) -> list[Path]:
-    """Not those that a trainer leaves beside them."""
+    """Lists the files that we wrote, without those that a trainer leaves beside them."""
     numbered = (file for file in folder.glob("*/*/[0-9]*.*") if file.suffix != ".npy")
     return [*sorted(numbered), *folder.glob("data.yaml")]
 
@@ -106,7 +109,10 @@ def _checksum(folder: Path) -> bytes:
 
 
 def _widely_readable(sample: Sample, sample_range: SampleRange | None) -> tuple[bytes, str]:
-    """A JPEG, or an upright 8-bit PNG. Ultralytics rewrites a JPEG whose last bytes are not its end marker."""
+    """Returns the image as a JPEG or an upright 8-bit PNG, with its suffix.
+
+    A JPEG gets its end marker, since Ultralytics rewrites one that does not end with it.
+    """
     if sample.image.startswith(JPEG_START):
         return with_end_marker(sample.image), ".jpg"
     return cv2.imencode(".png", decode(sample.image, sample.name, sample_range)[..., ::-1])[1].tobytes(), ".png"

@@ -33,13 +33,14 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # We
 
 
 def read_image_file(path: Path) -> bytes:
+    """Reads a file's bytes, unless it is too large or a camera's raw image."""
     if path.suffix.lower() in RAW_SUFFIXES:  # Most are TIFF files, whose first page is a small preview.
         raise _unreadable(b"", str(path))
     return read_within(path, MAX_IMAGE_BYTES, "an image")
 
 
 def may_be_deep(file: BinaryIO) -> bool:
-    """From the header alone."""
+    """Whether the header allows for samples other than unsigned bytes."""
     head = file.read(HEAD_BYTES)
     file.seek(0)
     return deep_directory(file) is not None if head.startswith(TIFF_STARTS) else bool(_PERHAPS_DEEP.match(head))
@@ -50,7 +51,7 @@ def has_16_bits(data: bytes) -> bool:
 
 
 def read_samples(data: bytes, name: str, top_byte: bool = False) -> Samples:
-    """Upright, without alpha. With `top_byte`, OpenCV makes 8 bits of whatever it can."""
+    """Decodes an image, upright and without alpha. With `top_byte`, OpenCV makes 8 bits of whatever it can."""
     form, pixel_count = _header(data)
     if pixel_count > MAX_PIXELS:
         raise AroError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles.")
@@ -65,7 +66,7 @@ def read_samples(data: bytes, name: str, top_byte: bool = False) -> Samples:
 
 
 def frame_count(data: bytes) -> int:
-    """Of an animation, or a TIFF file with several pages of one size. Smaller pages are previews."""
+    """Counts an animation's frames, or a TIFF file's pages of one size. Smaller pages are previews."""
     with suppress(Exception), Image.open(io.BytesIO(data)) as image:
         if image.format in ("GIF", "PNG", "WEBP", "AVIF", "TIFF") and getattr(image, "is_animated", False):
             size = image.size
@@ -100,7 +101,7 @@ def _at_full_depth(data: bytes, name: str, form: str) -> Samples | None:
 
 
 def _header(data: bytes) -> tuple[str, float]:
-    """Pillow's name for the type, and the number of pixels. OpenCV reads some files that Pillow does not know."""
+    """Returns Pillow's name for the type, and the number of pixels. Both are empty if Pillow does not know it."""
     try:
         with Image.open(io.BytesIO(data)) as image:
             return image.format or "", image.width * image.height

@@ -26,7 +26,7 @@ _TURNS = {2: (0, True), 3: (2, False), 4: (2, True), 5: (3, True), 6: (3, False)
 
 
 def deep_directory(file: BinaryIO) -> Directory | None:
-    """The first page's tags, if it is a deep image in grey or RGB."""
+    """Returns the first page's tags, if it is a deep image in grey or RGB."""
     with suppress(Exception):  # The decoders have the last word on a damaged file.
         head = file.read(16)
         tags = Directory(head if b"+" in head[2:4] else head[:8])
@@ -39,7 +39,7 @@ def deep_directory(file: BinaryIO) -> Directory | None:
 
 
 def deep_samples(data: bytes, tags: Directory) -> Samples:
-    """Upright. Of three bands or more, the first three are RGB; of two, the first is grey."""
+    """Decodes the first page, upright. Of three bands or more, the first three are RGB; of two, one is grey."""
     bands, colours = _first(tags, Tag.SamplesPerPixel), _first(tags, Tag.PhotometricInterpretation)
     used = 3 if bands >= 3 else 1
     bits = _first(tags, Tag.BitsPerSample)
@@ -59,7 +59,7 @@ def deep_samples(data: bytes, tags: Directory) -> Samples:
 
 
 def _first(tags: Directory, tag: int) -> int:
-    """1 is the default of every tag that is asked for."""
+    """Returns a tag's first value, or 1, which is the default of every tag that is asked for."""
     return int(np.ravel(tags.get(tag, 1))[0])
 
 
@@ -70,7 +70,7 @@ def _decoded(data: bytes) -> Samples:
 
 
 def _plane(data: bytes, tags: Directory, plane: int, planes: int, bands: int, is_half: bool) -> Samples:
-    """(height, width, bands), as stored. Interleaved bands are read as one grey image that is so much wider."""
+    """Decodes one plane to (height, width, bands). Interleaved bands are read as one wider grey image."""
     width, predictor = tags[Tag.ImageWidth], _first(tags, Tag.Predictor)
     if predictor > _DIFFERENCES and (bands > 1 or is_half):
         raise ValueError("The floating-point predictor depends on the layout")

@@ -54,18 +54,25 @@ _VIDEO_START = re.compile(
 
 
 def unreadable_type(head: bytes, name: str) -> str | None:
-    """Such as "a HEIC image". The content counts before the name."""
+    """Names a type that we do not read, such as "a HEIC image". The content counts before the name."""
     by_content = (kind for kind, _, start in _OTHER_TYPES if re.match(start, head, re.DOTALL))
     by_name = (kind for kind, suffixes, _ in _OTHER_TYPES if PurePath(name).suffix.lower() in suffixes)
     return next(by_content, None) or next(by_name, None)
 
 
+def read_head(path: Path) -> bytes | None:
+    """Reads the bytes that tell a file's type. Returns None if it cannot be read."""
+    with suppress(OSError):
+        if path.is_file():  # Opening a pipe would wait for ever.
+            with path.open("rb") as file:
+                return file.read(HEAD_BYTES)
+    return None
+
+
 def is_sidecar(file: Path) -> bool:
-    """ENVI, ESRI and Analyze describe a raster in a `.hdr` file, which is also the ending of Radiance images."""
-    if file.suffix.lower() == ".hdr" and file.is_file():
-        with suppress(OSError), file.open("rb") as opened:
-            return not ((head := opened.read(HEAD_BYTES)).startswith(b"#?") or starts_as_image(head))
-    return False
+    """Whether a `.hdr` file describes another raster, as in ENVI, ESRI and Analyze, and is no Radiance image."""
+    head = read_head(file) if file.suffix.lower() == ".hdr" else None
+    return head is not None and not (head.startswith(b"#?") or starts_as_image(head))
 
 
 def starts_as_image(head: bytes) -> bool:

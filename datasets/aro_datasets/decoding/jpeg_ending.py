@@ -21,7 +21,7 @@ def with_end_marker(data: bytes) -> bytes:
 
 
 def lacks_only_its_end(data: bytes) -> bool:
-    """So it is if every scan has begun, and nothing that follows the data can change a pixel."""
+    """Whether every scan has begun, and nothing that might follow the data can change a pixel."""
     data = data.removesuffix(b"\xff")
     try:
         with Image.open(io.BytesIO(data + _END)) as image:
@@ -34,7 +34,7 @@ def lacks_only_its_end(data: bytes) -> bool:
 
 
 def _finished_coefficients(data: bytes) -> Iterator[tuple[int, int]]:
-    """Each component and coefficient whose last bit a scan's header promises."""
+    """Yields each component and coefficient whose last bit a scan's header promises."""
     place = 0
     while marker := _MARKER.search(data, place):
         start = marker.end()

@@ -32,6 +32,11 @@ class Extremes(NamedTuple):
     with_specks: SampleRange
 
 
+def deep_extremes(samples: Samples) -> Extremes | None:
+    """Measures a deep image. Returns None for an 8-bit one."""
+    return None if samples.dtype == np.uint8 else extremes_of(samples)
+
+
 def extremes_of(samples: Samples) -> Extremes:
     step = math.ceil(math.sqrt(samples.shape[0] * samples.shape[1] / _MEASURED_PIXELS))
     with np.errstate(over="ignore"):
@@ -51,7 +56,7 @@ def _ends(values: Samples) -> SampleRange:
 
 
 def shared_range(images: Sequence[Extremes]) -> SampleRange | None:
-    """That of a usual bit depth if the values fill enough of it, and otherwise their own, with a margin."""
+    """Chooses one range for the images: a usual bit depth's if they fill enough of it, or else their own."""
     if not images:
         return None
     measures = [_ends_of_most(ends) for ends in zip(*images, strict=True)]
@@ -69,7 +74,7 @@ def shared_range(images: Sequence[Extremes]) -> SampleRange | None:
 
 
 def _ends_of_most(ranges: Sequence[SampleRange]) -> SampleRange:
-    """One image in a hundred may be a camera's glitch."""
+    """Spans the ranges, less one in a hundred at each end, which may be a camera's glitch."""
     lows, highs = zip(*([ends for ends in ranges if ends != _NOTHING] or [_NOTHING]), strict=True)
     odd = len(lows) // 100
     return sorted(lows)[odd], sorted(highs)[-1 - odd]

@@ -1,6 +1,7 @@
-"""Whether a video file's own structure is whole. Decoders pass over a cut or a hole in these without a word."""
+"""Whether a video file's own structure is whole. Decoders do not report a cut or a hole in these."""
 
 import mmap
+import struct
 import uuid
 from pathlib import Path
 
@@ -13,7 +14,7 @@ _TS_SYNC = b"G"
 
 
 def is_broken(path: Path) -> bool:
-    """False also for a kind of file that is not known here."""
+    """Whether a Matroska, FLV, ASF or transport stream file is cut or has a hole. False for other kinds."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if data[:4] == _EBML:
             return _broken_matroska(data)
@@ -28,8 +29,21 @@ def is_broken(path: Path) -> bool:
     return False
 
 
+def ends_inside_a_box(path: Path) -> bool:
+    """Whether an MP4 file is cut. It is a row of boxes, each of which begins with its size."""
+    place, length = 0, path.stat().st_size
+    with path.open("rb") as file:
+        while place < length:
+            file.seek(place)
+            size, kind, long_size = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+            if (size := long_size if size == 1 else size) < 8 or not kind.isalnum():
+                return False  # It runs to the end, or is a camera's own trailer.
+            place += size
+    return place > length
+
+
 def _broken_matroska(data: mmap.mmap) -> bool:
-    """An element is an ID, a size and its content. The leading zeros of the first two give their lengths."""
+    """Follows the elements. Each is an ID, a size and its content; leading zeros give the first two's lengths."""
     place, end = 0, len(data)
     while place < end:
         size_place = place + 9 - data[place].bit_length()
@@ -48,7 +62,7 @@ def _broken_matroska(data: mmap.mmap) -> bool:
 
 
 def _broken_flv(data: mmap.mmap) -> bool:
-    """A tag is 11 bytes with its kind and size, its content, and its size again."""
+    """Follows the tags. Each is 11 bytes with its kind and size, its content, and its size again."""
     place = int.from_bytes(data[5:9]) + 4
     while place < len(data) and data[place] & 31 in _FLV_TAGS:
         place += 15 + int.from_bytes(data[place + 1 : place + 4])

@@ -11,7 +11,7 @@ _Amount = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 
 def gibibytes(variable: str, default: int) -> int:
-    """An environment variable's value in bytes."""
+    """Reads an environment variable in GiB, and returns bytes."""
     amount = _amount(variable, "GiB")
     return default if amount is None else int(amount * 2**30)
 

@@ -36,7 +36,7 @@ _PATH_SETTINGS = (
 
 
 def absolute_paths() -> dict[str, str]:
-    """The environment's paths that we or our libraries read, made absolute."""
+    """Returns the environment's paths that we or our libraries read, made absolute."""
     # Path.expanduser would raise for a user who has no home.
     return {
         name: str(Path(os.path.expanduser(os.path.expandvars(value))).absolute())  # noqa: PTH111
@@ -46,7 +46,7 @@ def absolute_paths() -> dict[str, str]:
 
 
 def private_temporary_folder() -> Path:
-    """A lasting folder that only this user can enter. A name that someone else has taken is passed over."""
+    """Finds or makes a lasting folder that only this user can enter. Names that others took are passed over."""
     if sys.platform == "win32":  # Each user has a temporary folder of their own.
         (folder := Path(tempfile.gettempdir(), "aro-cluster")).mkdir(exist_ok=True)
         return folder
@@ -62,7 +62,7 @@ def private_temporary_folder() -> Path:
 
 @cache
 def lock_folder(folder: Path) -> Path:
-    """Where the lock files of an existing `folder` go: in it, or on this machine if it cannot hold locks."""
+    """Returns where an existing folder's lock files go: in it, or on this machine if it cannot hold locks."""
     if sys.platform == "win32":
         return folder
     import fcntl

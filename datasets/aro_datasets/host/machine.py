@@ -19,14 +19,14 @@ _MEMORY_USES = {
 
 
 def cores() -> int:
-    """The least that CPU affinity, any cgroup's quota and a Slurm allocation allow."""
+    """Returns the fewest cores that CPU affinity, any cgroup's quota and a Slurm allocation allow."""
     pinned = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_quota(group) for group in _cgroups("cpu")]
     return max(1, int(min(pinned, _slurm("CPUS_ON_NODE"), *quotas)))
 
 
 def visible_gpus() -> list[str] | None:
-    """The GPUs that CUDA_VISIBLE_DEVICES names. None if it is not set, which allows all."""
+    """Returns the GPUs that CUDA_VISIBLE_DEVICES names, or None if it is not set, which allows all."""
     if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return None
     # CUDA reads the list up to the first entry that is no GPU, such as -1 or Slurm's NoDevFiles.
@@ -35,13 +35,13 @@ def visible_gpus() -> list[str] | None:
 
 
 def total_memory() -> int:
-    """In bytes: the least that the machine, any cgroup and a Slurm allocation allow."""
+    """Returns the fewest bytes that the machine, any cgroup and a Slurm allocation allow."""
     limits = [_memory_limit(group) for group in _cgroups("memory")]
     return int(min(psutil.virtual_memory().total, _slurm_memory(), *limits))
 
 
 def available_memory() -> int:
-    """The bytes of `total_memory` that can still be taken."""
+    """Returns the bytes of `total_memory` that can still be taken."""
     left = [_memory_limit(group) - _memory_use(group) for group in _cgroups("memory")]
     if math.isfinite(allocated := _slurm_memory()):
         left.append(allocated - _session_memory())
@@ -64,7 +64,7 @@ def limit_thread_pools() -> None:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroup and of all above it, in versions 1 and 2."""
+    """Yields the folders of this process's cgroup and of all above it, in versions 1 and 2."""
     memberships = [line.split(":", 2) for line in _read(_PROC / "cgroup").splitlines()]
     for mount in _read(_PROC / "mountinfo").splitlines():
         _, _, _, root, folder, *_, kind, _, options = mount.split(" ")
@@ -87,7 +87,7 @@ def _memory_limit(group: Path) -> float:
 
 
 def _memory_use(group: Path) -> int:
-    """Without the file cache, which gives way to any other use."""
+    """Returns a cgroup's use without the file cache, which gives way to any other use."""
     statistics = dict(line.split() for line in _read(group / "memory.stat").splitlines())
     for name, cached in _MEMORY_USES.items():
         if use := _read(group / name):
@@ -96,7 +96,7 @@ def _memory_use(group: Path) -> int:
 
 
 def _slurm(name: str) -> float:
-    """Many sites allocate without enforcing it."""
+    """Reads one limit of the Slurm allocation. Many sites allocate without enforcing it."""
     return _limit(os.environ.get(f"SLURM_{name}", ""))
 
 
@@ -106,7 +106,7 @@ def _slurm_memory() -> float:
 
 
 def _session_memory() -> int:
-    """What the processes of this session hold. Slurm gives each step a session."""
+    """Sums what the processes of this session hold. Slurm gives each step a session."""
     total, session = 0, os.getsid(0)
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):
@@ -117,7 +117,7 @@ def _session_memory() -> int:
 
 
 def _limit(text: str) -> float:
-    """Anything but a positive number means none."""
+    """Parses a limit. Anything but a positive number means none."""
     return (int(text) if text.isdecimal() else 0) or math.inf
 
 

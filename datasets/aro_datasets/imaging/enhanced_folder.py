@@ -32,6 +32,7 @@ def write_enhanced(
     on_images: Callable[[int], None],
     sample_range: SampleRange | None = None,
 ) -> Enhanced:
+    """Writes the copies, the sheet and the scores. Files that cannot be read are returned as errors."""
     errors = [
         f"{each.path}: a video. Save its frames as images to enhance them." for each in media if each.is_video
     ]
@@ -50,9 +51,9 @@ def write_enhanced(
             {"image": name, "method": method, "uiqm": uiqm(image), "uciqe": uciqe(image)}
             for method, image in versions.items()
         ]
-        return rows, np.vstack(
-            [tile(image, method) for method, image in versions.items()]
-        ) if index in shown else None
+        if index not in shown:
+            return rows, None
+        return rows, np.vstack([tile(image, method) for method, image in versions.items()])
 
     scores, columns, written = [], [], 0
     jobs = (

@@ -1,31 +1,32 @@
 """The images and videos that a user points at."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
-import numpy as np
 
 from aro_datasets.decoding.decoders import frame_count, may_be_deep, read_image_file, read_samples
 from aro_datasets.decoding.file_types import (
     COMMON_IMAGE_SUFFIXES,
-    HEAD_BYTES,
     MEDIA_SUFFIXES,
     VIDEO_SUFFIXES,
     is_sidecar,
+    read_head,
     starts_as_image,
     starts_as_video,
 )
-from aro_datasets.decoding.sample_ranges import Extremes, SampleRange, extremes_of, shared_range
+from aro_datasets.decoding.sample_ranges import Extremes, SampleRange, deep_extremes, shared_range
 from aro_datasets.enhancement import Image
 from aro_datasets.errors import AroError
 from aro_datasets.images import decode, in_parallel
-from aro_datasets.storage.markers import UserFiles
+from aro_datasets.storage.user_files import UserFiles
 
 
 class Medium(NamedTuple):
+    """An image or video file."""
+
     path: Path
     name: str
     """Relative to the source."""
@@ -33,15 +34,17 @@ class Medium(NamedTuple):
     @property
     def is_video(self) -> bool:
         suffix = self.path.suffix.lower()
-        return suffix in VIDEO_SUFFIXES if suffix in MEDIA_SUFFIXES else starts_as_video(_head(self.path))
+        return (
+            suffix in VIDEO_SUFFIXES if suffix in MEDIA_SUFFIXES else starts_as_video(read_head(self.path) or b"")
+        )
 
     @property
     def copy_name(self) -> str:
-        """For an image that is made from this one."""
+        """The name for an image that is made from this one."""
         return self.name if self.path.suffix.lower() in COMMON_IMAGE_SUFFIXES else f"{self.name}.png"
 
     def image(self, sample_range: SampleRange | None, left_out: list[str]) -> Image | None:
-        """The first frame. Whatever is not read is named in `left_out`."""
+        """Reads the first frame. Whatever is not read is named in `left_out`."""
         try:
             data = read_image_file(self.path)
             image = decode(data, str(self.path), sample_range)
@@ -54,7 +57,7 @@ class Medium(NamedTuple):
 
 
 def list_media(source: Path, suffixes: frozenset[str], out: Path) -> list[Medium]:
-    """A file, or those under a folder, less hidden ones and our own outputs.
+    """Lists a file, or those under a folder, less hidden ones and our own outputs.
 
     A file whose suffix tells nothing is listed if it begins as an image or a video does.
     """
@@ -62,7 +65,7 @@ def list_media(source: Path, suffixes: frozenset[str], out: Path) -> list[Medium
     if source.resolve().is_relative_to(out):
         raise AroError(f"{source} lies in --out, where it could be overwritten. Give another --out.")
     root, paths = (
-        (source, _files_under(source, UserFiles(source))) if source.is_dir() else (source.parent, iter([source]))
+        (source, sorted(UserFiles(source).walk(source))) if source.is_dir() else (source.parent, [source])
     )
     media = [Medium(path, path.relative_to(root).as_posix()) for path in paths if _is_medium(path, suffixes)]
     if not media:
@@ -71,7 +74,7 @@ def list_media(source: Path, suffixes: frozenset[str], out: Path) -> list[Medium
 
 
 def range_of(media: Sequence[Medium]) -> SampleRange | None:
-    """As a dataset of these images would have it. Of an 8-bit image, usually only the header is read."""
+    """Chooses the range that a dataset of these images would have. Of most 8-bit ones, only the header is read."""
     images = (each.path for each in media if not each.is_video)
     return shared_range([found for found in in_parallel(_extremes, filter(_may_be_deep, images)) if found])
 
@@ -86,29 +89,14 @@ def _may_be_deep(path: Path) -> bool:
 
 def _extremes(path: Path) -> Extremes | None:
     with suppress(AroError, OSError):  # It is named when its turn comes.
-        samples = read_samples(read_image_file(path), str(path))
-        return None if samples.dtype == np.uint8 else extremes_of(samples)
+        return deep_extremes(read_samples(read_image_file(path), str(path)))
     return None
 
 
 def _is_medium(path: Path, suffixes: frozenset[str]) -> bool:
     if (suffix := path.suffix.lower()) in MEDIA_SUFFIXES:
         return suffix in suffixes and not is_sidecar(path)
-    return starts_as_image(head := _head(path)) or starts_as_video(head)
-
-
-def _head(path: Path) -> bytes:
-    with suppress(OSError):
-        if path.is_file():  # Opening a pipe would wait for ever.
-            with path.open("rb") as file:
-                return file.read(HEAD_BYTES)
-    return b""
-
-
-def _files_under(folder: Path, files: UserFiles, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) not in above:  # A link may lead back up.
-        for path in files.within(folder):
-            yield from _files_under(path, files, (*above, real)) if path.is_dir() else [path]
+    return starts_as_image(head := read_head(path) or b"") or starts_as_video(head)
 
 
 def write_image(path: Path, image: Image) -> None:

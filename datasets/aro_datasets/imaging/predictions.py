@@ -14,7 +14,7 @@ from aro_datasets.text import as_unicode
 
 
 class Prediction(NamedTuple):
-    """For one image, or one frame of a video."""
+    """The boxes for one image, or one frame of a video."""
 
     source: str
     frame: int | None
@@ -24,7 +24,7 @@ class Prediction(NamedTuple):
 
 
 def write_parquet(path: Path, predictions: Sequence[Prediction], classes: Sequence[str]) -> None:
-    """A row for each box."""
+    """Writes a table with a row for each box."""
     boxes = np.concatenate([np.empty((0, 6)), *(each.boxes for each in predictions)])
     owner = np.repeat(np.arange(len(predictions)), np.array([len(each.boxes) for each in predictions], int))
     labels = boxes[:, 5].astype(np.int32)
@@ -41,7 +41,7 @@ def write_parquet(path: Path, predictions: Sequence[Prediction], classes: Sequen
 
 
 def write_coco(path: Path, predictions: Sequence[Prediction], classes: Sequence[str]) -> None:
-    """A dataset whose annotations have scores, and can serve as COCO results. All ids start at 1."""
+    """Writes a COCO dataset whose annotations have scores, and can serve as results. All ids start at 1."""
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for number, (source, frame, (width, height), boxes) in enumerate(predictions, 1):

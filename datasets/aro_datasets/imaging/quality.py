@@ -11,11 +11,12 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 def uiqm(image: Image) -> float:
+    """The underwater image quality measure: a weighted sum of the three below."""
     return 0.0282 * colourfulness(image) + 0.2953 * sharpness(image) + 3.5753 * contrast(image)
 
 
 def colourfulness(image: Image) -> float:
-    """UICM."""
+    """UICM: the spread of the opponent colours, less their trimmed mean."""
     red, green, blue = image.reshape(-1, 3).T.astype(np.float32)
     opponents = np.sort([red - green, (red + green) / 2 - blue], 1)
     tenth = len(red) // 10
@@ -42,7 +43,7 @@ def contrast(image: Image) -> float:
 
 
 def uciqe(image: Image) -> float:
-    """In CIELAB, divided by 100. Saturation is chroma's share of the colour's distance from black."""
+    """UCIQE, in CIELAB divided by 100. Saturation is chroma's share of the colour's distance from black."""
     lightness, a, b = cv2.cvtColor(image.astype(np.float32) / 255, cv2.COLOR_RGB2LAB).reshape(-1, 3).T / 100
     chroma = np.hypot(a, b)
     dark, light = np.percentile(lightness, [1, 99])
@@ -51,7 +52,7 @@ def uciqe(image: Image) -> float:
 
 
 def _block_extremes(values: NDArray[np.floating]) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
-    """Of each whole block. An image thinner than a block has thinner blocks."""
+    """Returns each whole block's lowest and highest value. An image thinner than a block has thinner blocks."""
     height, width = (min(_BLOCK, side) for side in values.shape[:2])
     rows, columns = values.shape[0] // height, values.shape[1] // width
     blocks = values[: rows * height, : columns * width].reshape(rows, height, columns, -1)

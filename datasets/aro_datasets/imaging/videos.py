@@ -1,14 +1,13 @@
 """Reading and writing videos."""
 
 import itertools
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
 import cv2
 
-from aro_datasets.decoding.video_containers import is_broken
+from aro_datasets.decoding.video_containers import ends_inside_a_box, is_broken
 from aro_datasets.enhancement import Image
 from aro_datasets.errors import AroError
 from aro_datasets.text import as_unicode
@@ -23,6 +22,8 @@ _LISTED_FRAMES = 5
 
 
 class Video:
+    """Reads a video's frames, and records what is damaged or missing."""
+
     def __init__(self, path: Path) -> None:
         self._path, self._capture = path, cv2.VideoCapture(_path_text(path))
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
@@ -31,7 +32,7 @@ class Video:
         """What was left out. It is complete when `frames` has ended."""
 
     def frames(self) -> Iterator[tuple[int, Image]]:
-        """Each frame that can be read, with its number. Damaged frames keep theirs."""
+        """Yields each frame that can be read, with its number. Damaged frames keep theirs."""
         damaged: list[int] = []
         last, seconds = -1, 0.0
         for number, frame in self._readable():
@@ -53,10 +54,10 @@ class Video:
             self.faults.append(f"{self._path}: it is cut or damaged. {last + 1} frames could be read.")
 
     def _lacks_frames(self, stated: int, last_seconds: float) -> bool:
-        """A sound video too gives fewer frames than it states, if its rate varies or an editor has hidden some."""
+        """Whether frames are really missing. A sound video of varying rate, or edited, also states too many."""
         suffix = self._path.suffix.lower()
         if suffix in _MP4_SUFFIXES:
-            return _ends_inside_a_box(self._path)
+            return ends_inside_a_box(self._path)
         # AVI counts its frames, with the places of those that a camera dropped.
         slack = 0.5 / self.frame_rate if suffix == ".avi" else _ESTIMATE_SECONDS
         return (stated - 1) / self.frame_rate - last_seconds > slack
@@ -69,19 +70,6 @@ class Video:
                 yield number, frame
             elif number - last > _LONGEST_DAMAGE:
                 return
-
-
-def _ends_inside_a_box(path: Path) -> bool:
-    """An MP4 file is a row of boxes, each of which begins with its size."""
-    place, length = 0, path.stat().st_size
-    with path.open("rb") as file:
-        while place < length:
-            file.seek(place)
-            size, kind, long_size = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
-            if (size := long_size if size == 1 else size) < 8 or not kind.isalnum():
-                return False  # It runs to the end, or is a camera's own trailer.
-            place += size
-    return place > length
 
 
 class VideoWriter:
@@ -103,7 +91,7 @@ class VideoWriter:
 
 
 def _path_text(path: Path) -> str:
-    """Absolute, so that FFmpeg cannot take it for an address. OpenCV crashes on a name that is not UTF-8."""
+    """Returns the path for OpenCV, which crashes if it is not UTF-8. FFmpeg may take a relative one for a URL."""
     text = str(path.absolute())
     if text != as_unicode(text):
         raise AroError(f"{path}: a video's path must be UTF-8. Rename it.")

@@ -22,6 +22,7 @@ class Findings:
         self._places: dict[str, list[str]] = defaultdict(list)
 
     def note(self, what: str, where: object) -> None:
+        """Counts one case of something that was corrected or assumed."""
         self._places[what].append(str(where))
 
     def clear(self) -> None:
@@ -45,6 +46,7 @@ class RawBox(NamedTuple):
 
 
 def clean_boxes(raw: Iterable[RawBox], width: int, height: int, findings: Findings) -> Annotation:
+    """Clips boxes to the image, and drops empty and repeated ones. Those that make no sense become errors."""
     kept: dict[tuple[int, tuple[float, ...]], bool] = {}
     sizes = (width, height, width, height)
     for where, label, corners, crowd in raw:

@@ -14,22 +14,11 @@ import msgspec
 from aro_datasets.errors import AroError
 from aro_datasets.readers.checks import Findings, RawBox
 from aro_datasets.readers.coco_boxes import box_corners, five_number_form, without_outline
-from aro_datasets.readers.files import (
-    ANY_IMAGE,
-    IMAGE_FOLDERS,
-    ImageIndex,
-    as_path,
-    child,
-    files_in,
-    split_in,
-    split_named,
-    split_of_path,
-    subfolders,
-    survey,
-)
+from aro_datasets.readers.files import ANY_IMAGE, ImageIndex, as_path, child, files_in, subfolders, survey
 from aro_datasets.readers.foreign import label_format, refuse_other_labels
 from aro_datasets.readers.geometry import ROTATED
-from aro_datasets.readers.listing import Entry, Listing, check_size
+from aro_datasets.readers.listing import Entry, Listing, Reader, check_size
+from aro_datasets.readers.split_names import IMAGE_FOLDERS, split_in, split_named, split_of_path
 from aro_datasets.text import read_within
 
 MAX_BYTES = 4 << 30
@@ -67,36 +56,39 @@ class _Document(msgspec.Struct):
     annotations: list[Any] = []
 
 
-def recognises(source: Path) -> bool:
-    return source.suffix.lower() == ".json" if source.is_file() else any(_annotation_files(source))
+class CocoReader(Reader):
+    """Reads a JSON file, or those in a folder and its splits' folders."""
 
+    def recognises(self, source: Path) -> bool:
+        return source.suffix.lower() == ".json" if source.is_file() else any(_annotation_files(source))
 
-def read(source: Path, findings: Findings) -> Listing:
-    root = source
-    if source.is_file():
-        root = source.parents[source.parent.name.lower() in _ANNOTATION_FOLDERS]
-    files = {source: None} if source.is_file() else _splits_of_files(source, findings)
-    read_files = [_File(path, findings) for path in files]
-    ids: dict[str, str] = {}
-    for file in read_files:
-        ids = {**{name: id_ for id_, name in reversed(file.used_categories().items())}, **ids}
-    classes = list(dict.fromkeys(name for file in read_files for name in file.used_categories().values()))
-    if len({tuple(file.categories.items()) for file in read_files}) == 1:  # A split may lack the first classes.
-        classes.sort(key=lambda name: list(read_files[0].categories).index(ids[name]))
-    for name in dict.fromkeys(name for file in read_files for name in file.categories.values()):
-        if name not in classes:
-            findings.note("categories without boxes, left out", name)
-    labels, index = {name: label for label, name in enumerate(classes)}, _image_index(root, read_files)
-    splits: dict[str, list[Entry]] = defaultdict(list)
-    for file in read_files:
-        for split, entry in file.entries(files[file.path], source.is_file(), labels, index):
-            splits[split].append(entry)
-    numbered = all(re.fullmatch(r"-?\d{1,18}", id_) for id_ in ids.values())
-    return Listing("coco", classes, dict(splits), [int(ids[name]) for name in classes] if numbered else [])
+    def read(self, source: Path, findings: Findings) -> Listing:
+        root = source
+        if source.is_file():
+            root = source.parents[source.parent.name.lower() in _ANNOTATION_FOLDERS]
+        files = {source: None} if source.is_file() else _splits_of_files(source, findings)
+        read_files = [_File(path, findings) for path in files]
+        ids: dict[str, str] = {}
+        for file in read_files:
+            ids = {**{name: id_ for id_, name in reversed(file.used_categories().items())}, **ids}
+        classes = list(dict.fromkeys(name for file in read_files for name in file.used_categories().values()))
+        # Files with the same categories keep their order, though the first file may lack the first classes.
+        if len({tuple(file.categories.items()) for file in read_files}) == 1:
+            classes.sort(key=lambda name: list(read_files[0].categories).index(ids[name]))
+        for name in dict.fromkeys(name for file in read_files for name in file.categories.values()):
+            if name not in classes:
+                findings.note("categories without boxes, left out", name)
+        labels, index = {name: label for label, name in enumerate(classes)}, _image_index(root, read_files)
+        splits: dict[str, list[Entry]] = defaultdict(list)
+        for file in read_files:
+            for split, entry in file.entries(files[file.path], source.is_file(), labels, index):
+                splits[split].append(entry)
+        numbered = all(re.fullmatch(r"-?\d{1,18}", id_) for id_ in ids.values())
+        return Listing("coco", classes, dict(splits), [int(ids[name]) for name in classes] if numbered else [])
 
 
 def _image_index(root: Path, files: list["_File"]) -> ImageIndex:
-    """A folder without images has them in folders beside it."""
+    """Indexes the images under `root`, or if it has none, those in the folders beside it."""
     if any(file.suffix.lower() in ANY_IMAGE for file in survey(root)):
         return ImageIndex(root)
     stated = [as_path(image.file_name) for file in files for _, image in file.images[:5]]
@@ -117,7 +109,7 @@ def _annotation_files(source: Path) -> Iterator[Path]:
 
 
 def _mentions_categories(path: Path) -> bool:
-    """Without parsing, so that a broken COCO file is reported and any other JSON file is passed over."""
+    """Whether a file looks like COCO. It is not parsed, so that a broken COCO file is still reported."""
     if path.stat().st_size > MAX_BYTES:
         return True
     text = path.read_bytes().replace(b"\0", b"").lower()
@@ -126,6 +118,7 @@ def _mentions_categories(path: Path) -> bool:
 
 
 def _splits_of_files(source: Path, findings: Findings) -> dict[Path, str | None]:
+    """Chooses the files to read, each with its split, or None if its images' paths must tell."""
     files = list(_annotation_files(source))
     # COCO's own download also has captions and keypoints.
     files = [file for file in files if file.name.lower().startswith("instances")] or files
@@ -154,6 +147,8 @@ def _key(id_: _Id) -> str:
 
 
 class _File:
+    """One parsed and checked COCO file."""
+
     def __init__(self, path: Path, findings: Findings) -> None:
         self.path, self._findings = path, findings
         try:
@@ -198,7 +193,10 @@ class _File:
     def entries(
         self, split: str | None, given: bool, labels: dict[str, int], index: ImageIndex
     ) -> Iterator[tuple[str, Entry]]:
-        """Without `split`, the images' paths give it. A `given` file of one split is a whole dataset."""
+        """Yields each image with its split, which without `split` comes from the image's path.
+
+        A `given` file of one split is a whole dataset.
+        """
         named_splits = set() if split else {split_of_path(as_path(image.file_name)) for _, image in self.images}
         by_path = "train" in named_splits or (None not in named_splits and len(named_splits) > given)
         near = split or split_in(self.path.stem) or split_named(self.path.parent.name)

@@ -9,7 +9,10 @@ _Size = tuple[float | None, float | None]
 
 
 class FiveNumbers(NamedTuple):
-    """Detectron2 writes the centre and degrees, and NVIDIA's ODTK the corner before turning and radians."""
+    """How to read a box of five numbers.
+
+    Detectron2 writes the centre and degrees, and NVIDIA's ODTK the corner before turning and radians.
+    """
 
     centred: bool
     unit_name: str
@@ -20,7 +23,7 @@ class FiveNumbers(NamedTuple):
 
 
 def five_number_form(boxes: list[tuple[tuple[float, ...], _Size]], detectron2: bool) -> FiveNumbers:
-    """The unit's usual form, unless the other keeps far more of the boxes inside their images."""
+    """Chooses the usual form for the angles' unit, unless the other keeps far more boxes inside their images."""
     if detectron2:
         return FiveNumbers(True, "degrees", 1)
     name, unit = angle_unit(bbox[4] for bbox, _ in boxes)
@@ -41,7 +44,10 @@ def box_corners(bbox: tuple[float, ...], degrees: float, form: FiveNumbers) -> C
 
 
 def without_outline(entries: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A JSON object in lower case. Outlines are most of a large file; only a missing or rotated box needs them."""
+    """Builds a JSON object with lower-case keys, and drops its outline.
+
+    Outlines are most of a large file. Only a missing or rotated box needs one, and is computed from it here.
+    """
     item = {key.lower(): value for key, value in entries}
     outline, bbox = item.pop("segmentation", None), item.get("bbox")
     if "attributes" in item or "rotation" in item:
@@ -58,7 +64,7 @@ def without_outline(entries: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _rotation(item: dict[str, Any]) -> float:
-    """In degrees. CVAT keeps it among the attributes."""
+    """Returns an annotation's angle in degrees. CVAT keeps it among the attributes."""
     attributes = item.get("attributes")
     stated = attributes.get("rotation") if isinstance(attributes, dict) else None
     try:

@@ -1,139 +1,94 @@
 """The file look-ups that readers share. Letter case never matters, since it does not on Windows and macOS."""
 
-import os
-import re
-import unicodedata
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cached_property, lru_cache
-from itertools import filterfalse
+from functools import cached_property
+from itertools import count
 from pathlib import Path
 
-from aro_datasets.decoding.file_types import COMMON_IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
+from aro_datasets.decoding.file_types import COMMON_IMAGE_SUFFIXES, IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 from aro_datasets.errors import AroError
-from aro_datasets.images import IMAGE_SUFFIXES
+from aro_datasets.readers.split_names import split_named, split_of_folders, split_of_path
 from aro_datasets.schema import SPLIT_NAMES
-from aro_datasets.storage.markers import UserFiles
+from aro_datasets.storage.user_files import UserFiles
+from aro_datasets.text import folded
 
-IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 MAX_DEPTH = 32
 ANY_IMAGE = IMAGE_SUFFIXES | UNREADABLE_SUFFIXES
 
-_SPLIT_OF = {alias: split for split, aliases in SPLIT_NAMES.items() for alias in aliases}
-_NEUTRAL_WORDS = {"set", "data", "split", "obj", *IMAGE_FOLDERS}
 _SURVEYED_DEPTH, _SURVEYED_FOLDERS = 6, 2000
 
-
-class _View:
-    """Lists each folder once, however many readers ask."""
-
-    def __init__(self, files: UserFiles) -> None:
-        self.files = files
-        self.contents: dict[Path, list[tuple[Path, str]]] = {}
-        self.partial: set[Path] = set()
-        """The folders of which something was left out."""
-        self.folders: dict[Path, list[Path]] = {}
-        self.names: dict[Path, dict[str, Path]] = {}
-
-
-_view: ContextVar[_View] = ContextVar("view")
-
-
-def folded(name: str) -> str:
-    """macOS also stores an accent apart from its letter, and finds the file by either spelling."""
-    return unicodedata.normalize("NFC", name).lower()
+_files: ContextVar[UserFiles] = ContextVar("files")
 
 
 @contextmanager
-def looking_at(files: UserFiles) -> Iterator[None]:
-    """Within it, every look-up sees these files only."""
-    token = _view.set(_View(files))
+def reading(source: Path, *, with_yolo: bool = False) -> Iterator[UserFiles]:
+    """Makes the look-ups below share one listing of the user's files. They work only within it."""
+    token = _files.set(files := UserFiles(source, with_yolo=with_yolo, never_folders=COMMON_IMAGE_SUFFIXES))
     try:
-        yield
+        yield files
     finally:
-        _view.reset(token)
+        _files.reset(token)
 
 
 def accept_outputs_at(place: Path) -> None:
-    """For a folder that the dataset's own file names: it is read even if we wrote it."""
-    (view := _view.get()).files.name(place)
-    while view.partial:
-        folder = view.partial.pop()
-        for known in (view.contents, view.folders, view.names):
-            known.pop(folder, None)
-
-
-def _contents(folder: Path) -> list[tuple[Path, str]]:
-    """Each path with its ending, less our outputs and what file managers and archivers leave behind."""
-    view = _view.get()
-    if folder not in view.contents:
-        paths = view.files.within(folder) if folder.is_dir() else []
-        if folder.is_dir() and len(paths) < len(os.listdir(folder)):  # noqa: PTH208  # Paths are slow to make.
-            view.partial.add(folder)
-        view.contents[folder] = [(path, path.suffix.lower()) for path in paths]
-    return view.contents[folder]
+    """Has `place` read even if we wrote it, because the dataset's own file names it."""
+    _files.get().name(place)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    known = _view.get().folders
-    if folder not in known:
-        known[folder] = [
-            path for path, ending in _contents(folder) if ending not in COMMON_IMAGE_SUFFIXES and path.is_dir()
-        ]
-    return known[folder]
+    return _files.get().contents(folder).folders
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    return [path for path, ending in _contents(folder) if ending in suffixes]
+    return [path for path, suffix in _files.get().contents(folder).entries if suffix in suffixes]
 
 
 def files_except(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    return [path for path, ending in _contents(folder) if ending not in suffixes and path.is_file()]
+    entries = _files.get().contents(folder).entries
+    return [path for path, suffix in entries if suffix not in suffixes and path.is_file()]
 
 
 def files_under(folder: Path, suffixes: Collection[str], ordered: bool = True) -> list[Path]:
-    files: list[Path] = []
-    pending, seen = [(folder, 0)], set()
-    while pending:
-        current, depth = pending.pop()
+    """Lists the files at any depth. A folder that several links lead to is read once."""
+    seen: set[Path] = set()
+
+    def is_new(current: Path, depth: int) -> bool:
         if depth > MAX_DEPTH:
             raise AroError(f"{folder} has folders nested deeper than the limit of {MAX_DEPTH}.")
-        if current.resolve() not in seen:  # Links may form a loop.
-            seen.add(current.resolve())
-            below = subfolders(current)
-            files += filterfalse(set(below).__contains__, files_in(current, suffixes))
-            pending += [(path, depth + 1) for path in below]
+        if (real := current.resolve()) in seen:
+            return False
+        seen.add(real)
+        return True
+
+    files = [path for path in _files.get().walk(folder, is_new) if path.suffix.lower() in suffixes]
     return sorted(files) if ordered else files
 
 
 def survey(place: Path) -> list[Path]:
-    """The files near the top of a place that may be anything, even a home folder."""
-    if not place.is_dir():
-        return [place]
-    files: list[Path] = []
-    pending = deque([(place, 0)])
-    for _ in range(_SURVEYED_FOLDERS):
-        if not pending:
-            break
-        folder, depth = pending.popleft()
-        with suppress(OSError):
-            below = subfolders(folder)
-            files += filterfalse(set(below).__contains__, (path for path, _ in _contents(folder)))
-            pending += [(path, depth + 1) for path in below if depth < _SURVEYED_DEPTH]
-    return files
+    """Lists the files near the top of a place that may be anything, even a home folder."""
+    visits = count(1)
+
+    def is_near_and_readable(folder: Path, depth: int) -> bool:
+        if depth <= _SURVEYED_DEPTH and next(visits) <= _SURVEYED_FOLDERS:
+            with suppress(OSError):
+                subfolders(folder)
+                return True
+        return False
+
+    return list(_files.get().walk(place, is_near_and_readable, nearest_first=True)) if place.is_dir() else [place]
 
 
 def child(folder: Path, *names: str) -> Path | None:
-    """The first of the lower-case `names` that is in `folder`."""
-    known = _view.get().names
-    if folder not in known:
-        known[folder] = {folded(path.name): path for path, _ in _contents(folder)}
-    return next((known[folder][name] for name in names if name in known[folder]), None)
+    """Finds the first of the lower-case `names` that is in `folder`."""
+    known = _files.get().contents(folder).by_name
+    return next((known[name] for name in names if name in known), None)
 
 
 def existing(base: Path, parts: Sequence[str]) -> Path | None:
+    """Finds `parts` below `base`, in any letter case."""
     if (exact := base.joinpath(*parts)).exists():
         return exact
     found: Path | None = base
@@ -143,21 +98,12 @@ def existing(base: Path, parts: Sequence[str]) -> Path | None:
 
 
 def as_path(text: str) -> Path:
+    """Parses a path that may have been written on Windows."""
     return Path(text.replace("\\", "/"))
 
 
-def split_in(name: str) -> str | None:
-    """The one split that a name such as `instances_val2017` mentions."""
-    splits = {_SPLIT_OF[word] for word in _words(name) if word in _SPLIT_OF}
-    return splits.pop() if len(splits) == 1 else None
-
-
-def split_named(name: str) -> str | None:
-    """For a name that says nothing else, such as `Train`, `val2017` or `test_set`, but not `val_predictions`."""
-    return split_in(name) if set(_words(name)) <= {*_SPLIT_OF, *_NEUTRAL_WORDS} else None
-
-
 def split_folder(folder: Path, split: str) -> Path | None:
+    """Finds the subfolder that is named as this split."""
     if exact := child(folder, *SPLIT_NAMES[split]):
         return exact
     named = [path for path in subfolders(folder) if split_named(path.name) == split]
@@ -166,21 +112,17 @@ def split_folder(folder: Path, split: str) -> Path | None:
     return named[0] if named else None
 
 
-def _words(name: str) -> list[str]:
-    return re.findall("[a-z]+", name.lower())
-
-
 class ImageIndex:
     """Finds images by name, where a label file's paths no longer hold."""
 
     def __init__(self, root: Path, *folders: Path) -> None:
-        """With `folders`, the rest of `root` is not searched."""
+        """Searches `root`, or only `folders` if any are given."""
         self._root, self._folders = root, folders or (root,)
 
     def find(self, stated: Path, split: str | None) -> Path | None:
-        """The image whose path ends most like `stated`. It is never another split's namesake."""
+        """Finds the image whose path ends most like `stated`, and never a namesake in another split."""
         found = self._by_name.get(folded(stated.name), [])
-        wanted = _last_split(stated.parts[:-1]) or split
+        wanted = split_of_path(stated) or split
         if wanted and wanted in self._splits:
             own = [image for image in found if self._split_of(image) == wanted]
             found = own or [image for image in found if not self._split_of(image)]
@@ -193,7 +135,7 @@ class ImageIndex:
         return found[0] if found else None
 
     def _split_of(self, image: Path) -> str | None:
-        return _last_split(image.parts[len(self._root.parts) : -1])
+        return split_of_folders(image.parts[len(self._root.parts) : -1])
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -206,15 +148,6 @@ class ImageIndex:
     @cached_property
     def _splits(self) -> set[str | None]:
         return {self._split_of(image) for images in self._by_name.values() for image in images}
-
-
-@lru_cache(1024)
-def _last_split(folders: tuple[str, ...]) -> str | None:
-    return next(filter(None, map(split_named, reversed(folders))), None)
-
-
-def split_of_path(stated: Path) -> str | None:
-    return _last_split(stated.parts[:-1])
 
 
 def _common_tail(one: Path, other: Path) -> int:

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from aro_datasets.decoding.file_types import (
     COMMON_IMAGE_SUFFIXES,
+    IMAGE_SUFFIXES,
     MEDIA_SUFFIXES,
     VIDEO_SUFFIXES,
     is_sidecar,
     unreadable_type,
 )
 from aro_datasets.errors import AroError
-from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.readers.checks import Findings
-from aro_datasets.readers.files import IMAGE_FOLDERS, files_under, split_named
+from aro_datasets.readers.files import files_under
+from aro_datasets.readers.split_names import IMAGE_FOLDERS, split_named
 from aro_datasets.text import read_start
 
 _SAMPLED = 40
@@ -96,6 +97,7 @@ _MASK_FOLDER = re.compile(r"mask|^seg|^gt|ground.?truth|^labels?$|^ann|trimap")
 
 
 def label_format(file: Path) -> str | None:
+    """Names the format of a label file that we do not read, or returns None."""
     suffix = file.suffix.lower()
     if suffix not in _BY_CONTENT:
         return _BY_SUFFIX.get(re.sub(r"-\d+-of-\d+$", "", suffix))
@@ -105,7 +107,7 @@ def label_format(file: Path) -> str | None:
 
 
 def other_labels(files: list[Path]) -> str | None:
-    """What to say of the first of `files` that holds labels in another format."""
+    """Returns a message about the first of `files` that holds labels in another format."""
     for file in _sample(files):
         if name := label_format(file):
             return f"{file} is {name}, which is not read. {_CONVERT}"
@@ -118,7 +120,7 @@ def refuse_other_labels(files: list[Path]) -> None:
 
 
 def other_input(files: list[Path]) -> str | None:
-    """What files that make no dataset are instead, with the remedy."""
+    """Says what files that make no dataset are instead, with the remedy."""
     return (
         other_labels([file for file in files if file.suffix.lower() in _BY_CONTENT])
         or _masks(_images(files))
@@ -128,7 +130,7 @@ def other_input(files: list[Path]) -> str | None:
 
 
 def unlabelled_images(files: list[Path]) -> str | None:
-    """What to say of images among which no format was recognised."""
+    """Returns a message about images among which no format was recognised."""
     images = _images(files)
     stems = {image.stem for image in images}
     for file in files:
@@ -149,7 +151,7 @@ def unlabelled_images(files: list[Path]) -> str | None:
 
 
 def images_under(folder: Path, findings: Findings) -> list[Path]:
-    """Images of other types, videos, and the working files of images are noted and left out."""
+    """Lists a folder's images. Unreadable types, videos and second files of one image are noted and left out."""
     found = [(file, file.suffix.lower()) for file in files_under(folder, MEDIA_SUFFIXES) if not is_sidecar(file)]
     common: set[Path] = set()
     if any(suffix not in COMMON_IMAGE_SUFFIXES for _, suffix in found):
@@ -169,7 +171,7 @@ def images_under(folder: Path, findings: Findings) -> list[Path]:
 
 
 def _sample(files: list[Path]) -> Iterator[Path]:
-    """A few of each ending from each folder, since any one may be empty."""
+    """Yields a few files of each suffix from each folder, since any one may be empty."""
     taken: Counter[tuple[Path, str]] = Counter()
     for file in files:
         taken[key := (file.parent, file.suffix.lower())] += 1

@@ -8,7 +8,7 @@ ROTATED = "rotated boxes, replaced by the upright box around each"
 
 
 def around_points(values: Sequence[float]) -> Corners:
-    """`values` are x and y in turn."""
+    """Returns the box around points, whose x and y come in turn."""
     xs, ys = values[::2], values[1::2]
     return min(xs), min(ys), max(xs), max(ys)
 
@@ -18,7 +18,7 @@ def from_centre(x: float, y: float, width: float, height: float) -> Corners:
 
 
 def around_rotated(corners: Corners, degrees: float) -> Corners:
-    """For a box that is turned about its centre. Either direction gives the same result."""
+    """Returns the box around one that is turned about its centre. Either direction gives the same result."""
     left, top, right, bottom = corners
     width, height = right - left, bottom - top
     if not math.isfinite(degrees):
@@ -32,5 +32,5 @@ def around_rotated(corners: Corners, degrees: float) -> Corners:
 
 
 def angle_unit(angles: Iterable[float]) -> tuple[str, float]:
-    """The name of the unit that a dataset's angles are in, and its size in degrees."""
+    """Guesses the unit of a dataset's angles. Returns its name, and its size in degrees."""
     return ("radians", 180 / math.pi) if all(abs(angle) < 6.3 for angle in angles) else ("degrees", 1.0)

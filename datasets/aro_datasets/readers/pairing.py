@@ -12,8 +12,10 @@ from aro_datasets.decoding.file_types import COMMON_IMAGE_SUFFIXES, MEDIA_SUFFIX
 from aro_datasets.errors import AroError
 from aro_datasets.images import decode
 from aro_datasets.readers.checks import Findings
-from aro_datasets.readers.files import files_except, folded, split_of_path
+from aro_datasets.readers.files import files_except
 from aro_datasets.readers.foreign import label_format
+from aro_datasets.readers.split_names import split_of_path
+from aro_datasets.text import folded
 
 _RECOMPRESSED = 4
 """The mean difference in grey levels up to which two files hold one picture."""
@@ -21,7 +23,10 @@ _Place = tuple[str, ...]
 
 
 def pair_by_name(images: list[Path], labels: Iterable[Path], root: Path, findings: Findings) -> dict[Path, Path]:
-    """First in folders whose paths differ in one name, then anywhere. A label never crosses to another split."""
+    """Pairs images with label files of the same name, never across splits.
+
+    It looks first in folders whose paths differ in one name, and then anywhere.
+    """
 
     @cache
     def describe(folder: Path) -> tuple[set[_Place], str | None]:
@@ -54,12 +59,12 @@ def pair_by_name(images: list[Path], labels: Iterable[Path], root: Path, finding
 
 
 def label_stems(image: Path) -> tuple[str, str]:
-    """A label file is called `a.txt`, or by some tools `a.jpg.txt`."""
+    """Returns the stems that the image's label file may have: `a.txt`, or by some tools `a.jpg.txt`."""
     return image.stem, image.name
 
 
 def check_shared(pairs: Iterable[tuple[Path, Path]], findings: Findings) -> None:
-    """Takes images with their label files. One file cannot describe two pictures."""
+    """Reports images that share a label file. It is an error unless they are the same picture."""
     owners: dict[Path, Path] = {}
     for image, label in pairs:
         if (owner := owners.setdefault(label, image)) == image:
@@ -84,7 +89,7 @@ def _same_picture(*files: Path) -> bool:
 
 
 def note_unused(labels: list[Path], images: Iterable[Path], what: str, findings: Findings) -> None:
-    """For label files without an image. The image may be there, in a type that we do not even know."""
+    """Notes label files without an image, and any file of an unknown type that may be that image."""
     for label in labels:
         findings.note(what, label)
     stems = {folded(label.stem) for label in labels}
@@ -95,7 +100,7 @@ def note_unused(labels: list[Path], images: Iterable[Path], what: str, findings:
 
 
 def companions(images: Iterable[Path], labelled: Iterable[Path], findings: Findings) -> set[Path]:
-    """Icons, previews, depth maps and the like: files of an uncommon type that no labelled image has."""
+    """Finds and notes icons, previews and depth maps: files of an uncommon type that no labelled image has."""
     types = {image.suffix.lower() for image in labelled}
     if not types:
         return set()
@@ -107,7 +112,7 @@ def companions(images: Iterable[Path], labelled: Iterable[Path], findings: Findi
 
 
 def note_backgrounds(images: Iterable[Path], findings: Findings) -> None:
-    """For images without a label file. Some have one in another format."""
+    """Notes images without a label file, and those of them that have one in another format."""
     for image in images:
         findings.note("images without a label file, taken as backgrounds", image)
         if (other := image.with_suffix(".json")).exists() and (name := label_format(other)):

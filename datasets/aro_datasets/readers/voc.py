@@ -13,16 +13,17 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
+from aro_datasets.decoding.file_types import IMAGE_SUFFIXES
 from aro_datasets.errors import AroError
-from aro_datasets.images import IMAGE_SUFFIXES
 from aro_datasets.readers.checks import Findings, RawBox
-from aro_datasets.readers.files import IMAGE_FOLDERS, as_path, child, files_in, files_under, folded, split_of_path
+from aro_datasets.readers.files import as_path, child, files_in, files_under
 from aro_datasets.readers.foreign import images_under, other_labels
 from aro_datasets.readers.geometry import ROTATED, Corners, around_points, around_rotated, from_centre
-from aro_datasets.readers.listing import Entry, Listing, check_size
+from aro_datasets.readers.listing import Entry, Listing, Reader, check_size
 from aro_datasets.readers.pairing import check_shared, companions, note_backgrounds, note_unused, pair_by_name
+from aro_datasets.readers.split_names import IMAGE_FOLDERS, split_of_path
 from aro_datasets.schema import SPLIT_NAMES
-from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, read_lines, read_start, read_within
+from aro_datasets.text import MAX_LABEL_BYTES, MAX_LIST_BYTES, folded, read_lines, read_start, read_within
 
 _XML_FOLDERS = ("annotations", "annotation", "xml", "xmls", "labels")
 _CORNER_TAGS = [
@@ -41,16 +42,45 @@ class _Document:
     image_name: str = ""
 
 
-def recognises(source: Path) -> bool:
-    return _folders(source) is not None
+class VocReader(Reader):
+    """Reads a folder with an XML file for each labelled image."""
 
+    suffixes = (".xml",)
 
-def is_label_file(path: Path) -> bool:
-    return path.suffix.lower() == ".xml" and bool(re.search(r"<(\w+:)?annotation[\s>/]", read_start(path), re.I))
+    def recognises(self, source: Path) -> bool:
+        return _folders(source) is not None
+
+    def is_label_file(self, path: Path) -> bool:
+        return path.suffix.lower() == ".xml" and bool(
+            re.search(r"<(\w+:)?annotation[\s>/]", read_start(path), re.I)
+        )
+
+    def read(self, source: Path, findings: Findings) -> Listing:
+        folder, xml_folder = _folders(source) or (_image_folder(source), source)
+        files = {_stem(path, xml_folder): path for path in files_under(xml_folder, {".xml"})}
+        images = _by_stem(folder, files, findings)
+        own = _label_files(images, files, source, findings)
+        splits = _stems_by_split(source, images, own, findings) or {"train": list(images)}
+        if list(splits) == ["train"]:
+            splits = _by_folder(splits["train"], folder.relative_to(source))
+        listed = {stem for stems in splits.values() for stem in stems}
+        own = {stem: path for stem, path in own.items() if stem in listed}
+        unused = list(filterfalse(set(own.values()).__contains__, files.values()))
+        note_unused(unused, images.values(), "annotations of no listed image, left out", findings)
+        note_backgrounds((images[stem] for stem in sorted(listed - set(own))), findings)
+        check_shared(((images[stem], path) for stem, path in own.items()), findings)
+        documents = {stem: _parse(path, findings) for stem, path in own.items()}
+        classes = sorted({name for document in documents.values() for name, _ in document.objects})
+        labels = {name: label for label, name in enumerate(classes)}
+        entries = {
+            split: [Entry(images[stem], partial(_boxes, documents.get(stem), labels, findings)) for stem in stems]
+            for split, stems in splits.items()
+        }
+        return Listing("voc", classes, entries, labelled=bool(classes), numbers_classes=False)
 
 
 def _folders(source: Path) -> tuple[Path, Path] | None:
-    """That of the images, and that of the XML files."""
+    """Returns the folder of the images and that of the XML files, if the layout is a usual one."""
     images, annotations = child(source, "jpegimages", *IMAGE_FOLDERS), child(source, *_XML_FOLDERS)
     if images and annotations and files_under(annotations, {".xml"}):
         return images, annotations
@@ -60,30 +90,6 @@ def _folders(source: Path) -> tuple[Path, Path] | None:
         if stems and any(path.stem in stems for path in files_in(source, IMAGE_SUFFIXES))
         else None
     )
-
-
-def read(source: Path, findings: Findings) -> Listing:
-    folder, xml_folder = _folders(source) or (_image_folder(source), source)
-    files = {_stem(path, xml_folder): path for path in files_under(xml_folder, {".xml"})}
-    images = _by_stem(folder, files, findings)
-    own = _label_files(images, files, source, findings)
-    splits = _stems_by_split(source, images, own, findings) or {"train": list(images)}
-    if list(splits) == ["train"]:
-        splits = _by_folder(splits["train"], folder.relative_to(source))
-    listed = {stem for stems in splits.values() for stem in stems}
-    own = {stem: path for stem, path in own.items() if stem in listed}
-    unused = list(filterfalse(set(own.values()).__contains__, files.values()))
-    note_unused(unused, images.values(), "annotations of no listed image, left out", findings)
-    note_backgrounds((images[stem] for stem in sorted(listed - set(own))), findings)
-    check_shared(((images[stem], path) for stem, path in own.items()), findings)
-    documents = {stem: _parse(path, findings) for stem, path in own.items()}
-    classes = sorted({name for document in documents.values() for name, _ in document.objects})
-    labels = {name: label for label, name in enumerate(classes)}
-    entries = {
-        split: [Entry(images[stem], partial(_boxes, documents.get(stem), labels, findings)) for stem in stems]
-        for split, stems in splits.items()
-    }
-    return Listing("voc", classes, entries, labelled=bool(classes))
 
 
 def _image_folder(source: Path) -> Path:
@@ -98,7 +104,7 @@ def _stem(path: Path, folder: Path) -> str:
 
 
 def _by_stem(folder: Path, files: dict[str, Path], findings: Findings) -> dict[str, Path]:
-    """Of images that differ only in their ending, the one that the XML file names."""
+    """Lists images by their path without the suffix. Of several with one, it takes that which the XML names."""
     namesakes: dict[str, list[Path]] = {}
     for image in images_under(folder, findings):
         namesakes.setdefault(_stem(image, folder), []).append(image)
@@ -119,7 +125,7 @@ def _by_stem(folder: Path, files: dict[str, Path], findings: Findings) -> dict[s
 def _label_files(
     images: dict[str, Path], files: dict[str, Path], source: Path, findings: Findings
 ) -> dict[str, Path]:
-    """At the same place as the image within its folder, or else found by name."""
+    """Finds each image's XML file, at the same place within its folder, or else by name."""
     spelled = {folded(stem): path for stem, path in files.items() if stem not in images}
     found = (
         (stem, files.get(stem) or spelled.get(folded(stem)) or spelled.get(folded(stem + image.suffix)))
@@ -132,7 +138,7 @@ def _label_files(
 
 
 def _by_folder(stems: list[str], folder: Path) -> dict[str, list[str]]:
-    """As with images/train and images/val."""
+    """Divides images by folders such as images/train and images/val."""
     splits: dict[str, list[str]] = {}
     for stem in stems:
         splits.setdefault(split_of_path(folder / stem) or "train", []).append(stem)
@@ -142,6 +148,7 @@ def _by_folder(stems: list[str], folder: Path) -> dict[str, list[str]]:
 def _stems_by_split(
     source: Path, images: dict[str, Path], labelled: Iterable[str], findings: Findings
 ) -> dict[str, list[str]]:
+    """Divides images by the lists in ImageSets. Those in no list train, if there is no list for training."""
     sets = child(source, "imagesets")
     folder = sets and (child(sets, "main") or sets)
 
@@ -206,7 +213,7 @@ def _parse(path: Path, findings: Findings) -> _Document:
 
 
 def _corners(element: Element, where: str, findings: Findings) -> Corners | None:
-    """The object's box, or the upright box around it if it is rotated."""
+    """Returns the object's box, or the upright box around it if it is rotated."""
     upright = _numbers(element, "bndbox", "xmin", "ymin", "xmax", "ymax")
     degrees = _rotation(element)
     if upright and element.findtext("type", "").strip() != "robndbox":
@@ -225,7 +232,7 @@ def _corners(element: Element, where: str, findings: Findings) -> Corners | None
 
 
 def _rotation(element: Element) -> float:
-    """In degrees, as CVAT writes it."""
+    """Returns the angle in degrees, as CVAT writes it."""
     for attribute in element.iterfind("attributes/attribute"):
         if attribute.findtext("name", "").strip().lower() == "rotation":
             return _number(attribute, "value") or 0
@@ -233,7 +240,7 @@ def _rotation(element: Element) -> float:
 
 
 def _numbers(element: Element, parent: str, *tags: str) -> list[float]:
-    """All of them, or none."""
+    """Returns the numbers of all these tags, or none if one is missing."""
     box = element.find(parent)
     values = [] if box is None else [value for tag in tags if (value := _number(box, tag)) is not None]
     return values if len(values) == len(tags) else []

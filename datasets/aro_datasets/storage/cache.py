@@ -35,6 +35,7 @@ os.environ.update(absolute_paths())
 
 
 def content_key(folder: str, data: bytes, suffix: str) -> str:
+    """Names an object by the SHA-256 of its bytes."""
     return f"{folder}/{hashlib.sha256(data).hexdigest()}{suffix}"
 
 
@@ -43,7 +44,7 @@ def matches_key(key: str, data: bytes) -> bool:
 
 
 def cache_folder() -> Path:
-    """ARO_CACHE_DIR, or the user's cache, or a private temporary folder where that cannot be written."""
+    """Returns ARO_CACHE_DIR, or the user's cache, or a private temporary folder if that cannot be written."""
     if chosen := absolute_paths().get("ARO_CACHE_DIR"):
         return Path(chosen)
     with suppress(OSError, RuntimeError):  # The second: a user who has no home.
@@ -55,7 +56,7 @@ def cache_folder() -> Path:
 
 
 def absolute_path_settings() -> dict[str, str]:
-    """Environment variables that give a process in another working directory the paths that this one uses."""
+    """Returns the variables that give a process in another working directory the paths that this one uses."""
     return absolute_paths() | {"ARO_CACHE_DIR": str(cache_folder())}
 
 
@@ -108,7 +109,7 @@ class CacheEntry:
         return (self._check_file if self._check_file.exists() else self.path).stat().st_mtime
 
     def evict(self) -> bool:
-        """False if it is in use."""
+        """Deletes the entry, or returns False if it is in use."""
         with suppress(Timeout), self.lock.acquire(blocking=False):
             if not self._drop_stale_leases():
                 self._check_file.unlink(missing_ok=True)
@@ -122,7 +123,7 @@ class CacheEntry:
         return check is not None and abs(_booted() - check.booted.get(socket.gethostname(), 0)) < 1
 
     def _standing_check(self, files: Callable[[], list[Path]]) -> _Check | None:
-        """The last one, unless it is old or the files have changed."""
+        """Returns the last check, unless it is old or the files have changed."""
         try:
             check = msgspec.json.decode(self._check_file.read_bytes(), type=_Check)
             holds = time.time() - check.time < _TRUSTED_SECONDS and check.signature == _signature(files())
@@ -140,7 +141,7 @@ class CacheEntry:
         self._check_file.write_bytes(msgspec.json.encode(_Check(_signature(files), time.time(), booted)))
 
     def _drop_stale_leases(self) -> int:
-        """Returns how many are still held."""
+        """Deletes the leases that nobody holds, and returns how many are left."""
         held = 0
         for file in self._locks.glob(f".{self.path.name}.*.lease"):
             try:
@@ -176,7 +177,7 @@ def make_room(size: int) -> None:
 
 
 def _is_entry(path: Path) -> bool:
-    """ARO_CACHE_DIR may be a folder where the user keeps other things."""
+    """Whether we made this. ARO_CACHE_DIR may be a folder where the user keeps other things."""
     return bool((CACHED_YOLO_NAME if path.is_dir() else _FILE_NAME).fullmatch(path.name)) and not path.is_symlink()
 
 
@@ -190,7 +191,7 @@ def _size(path: Path) -> int:
 
 
 def fetch(store: Store, key: str) -> bytes:
-    """The object at a `content_key`. A damaged copy in the cache is fetched again."""
+    """Reads the object at a `content_key` through the cache. A damaged copy there is fetched again."""
     entry = CacheEntry(PurePosixPath(key).name)
     cache = FolderStore(entry.path.parent)
     with entry.lock:

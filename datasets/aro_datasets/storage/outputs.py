@@ -12,7 +12,7 @@ from aro_datasets.storage.store import FolderStore
 
 
 def write_named_file(path: Path, data: bytes) -> None:
-    """Writes through a link and into a device or a pipe. A plain file is replaced whole or not at all."""
+    """Writes a file that the user named: a plain one whole or not at all, and into a link, device or pipe."""
     if path.is_symlink() or (path.exists() and not path.is_file()):
         path.write_bytes(data)
     else:
@@ -57,7 +57,7 @@ class OutputFolder:
                 raise AroError(f"{path} is not a file that aro wrote. Move it away, or give another folder.")
 
     def place(self, name: str, suffix: str = "") -> Path:
-        """A free path for each call. It gains `suffix` unless it has it."""
+        """Records and returns a free path for a new file. It gains `suffix` unless it has it."""
         if not self._placed:
             self._clear()
         path = self.root / (name if name.lower().endswith(suffix) else name + suffix)
@@ -70,10 +70,11 @@ class OutputFolder:
         return path
 
     def image_place(self, name: str) -> Path:
+        """As `place`, with a suffix that OpenCV can write."""
         return self.place(name, ".jpg" if name.lower().endswith(".jfif") else "")
 
     def _clear(self) -> None:
-        """Not before there is something to write, so that a command that fails early costs no results."""
+        """Deletes the earlier files. It waits for the first write, so that an early failure costs no results."""
         for path in self._earlier:
             path.unlink(missing_ok=True)
         folders = {folder for path in self._earlier for folder in path.relative_to(self.root).parents[:-1]}

@@ -14,10 +14,10 @@ def parquet_bytes(rows: Rows, schema: pa.Schema | None = None, **options: Any) -
 
 
 def groups_as_parquet(groups: Sequence[pa.Table], **options: Any) -> bytes:
-    """A file with a row group for each of `groups`.
+    """Encodes a file with a row group for each of `groups`.
 
-    A table that grows must only gain groups at its end. pandas opens a file once for its index and again for
-    its data, and an old index then still fits a file that was replaced in between.
+    A table that grows must only gain groups at its end. pandas opens a file once for its index and again for its
+    data, and an old index then still fits a file that was replaced in between.
     """
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(

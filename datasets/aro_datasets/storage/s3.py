@@ -48,7 +48,7 @@ Result = TypeVar("Result")
 
 
 class S3Store(Store):
-    """It waits out an outage, once the server is known to exist. A wrong address fails at once."""
+    """A store under an S3 prefix. It waits out an outage once the server has answered; a wrong address fails."""
 
     def __init__(self, bucket: str, prefix: str, known: bool = False) -> None:
         if "@" in bucket:
@@ -134,7 +134,7 @@ class S3Store(Store):
         return sorted(key.removeprefix(prefix).rstrip("/") for key in keys if key != prefix)
 
     def holds(self, key: str, data: bytes) -> bool:
-        """Without a download, unless encryption has made the ETag something other than an MD5."""
+        """Compares by the ETag, and downloads only if that is not the data's MD5, as under encryption."""
         try:
             head = self._request(key, lambda: self._client().head_object(**self._address(key)))
         except MissingObjectError:
@@ -158,6 +158,7 @@ class S3Store(Store):
             return self._connection
 
     def _request(self, key: str, send: Callable[[], Result]) -> Result:
+        """Sends a request, repeats it while the fault may pass, and raises our own errors."""
         began, pause = time.monotonic(), 0.25
         while True:
             try:

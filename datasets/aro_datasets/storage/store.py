@@ -20,20 +20,22 @@ _LONGEST_PAUSE = 1.0
 
 
 class Store(ABC):
+    """Objects of bytes, under keys such as `journal/00000001.json`."""
+
     location: str
     """Absolute, so that it means the same to every process."""
 
     @abstractmethod
     def read(self, key: str) -> bytes:
-        """Raises MissingObjectError when there is no such key."""
+        """Reads an object. Raises MissingObjectError when there is no such key."""
 
     @abstractmethod
     def read_from(self, key: str, start: int) -> bytes:
-        """What follows the first `start` bytes, which the object is known to have."""
+        """Reads what follows the first `start` bytes, which the object is known to have."""
 
     @abstractmethod
     def read_with_age(self, key: str) -> tuple[bytes, float]:
-        """With the seconds since it was written, by the store's clock, on which all machines agree."""
+        """Reads an object and its age in seconds, by the store's clock, on which all machines agree."""
 
     @abstractmethod
     def write(self, key: str, data: bytes) -> None: ...
@@ -44,11 +46,11 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """A missing key is no error."""
+        """Deletes an object, if it exists."""
 
     @abstractmethod
     def names(self, folder: str = "") -> list[str]:
-        """The sorted names directly in `folder`, of objects and of subfolders."""
+        """Lists the names directly in `folder`, of objects and of subfolders, in sorted order."""
 
     def read_optional(self, key: str) -> bytes | None:
         try:
@@ -57,10 +59,11 @@ class Store(ABC):
             return None
 
     def holds(self, key: str, data: bytes) -> bool:
+        """Whether the object exists and has exactly these bytes."""
         return self.read_optional(key) == data
 
     def read_recent(self, key: str, seconds: float) -> bytes | None:
-        """None unless it was written in the last `seconds`."""
+        """Reads an object, or returns None unless it was written in the last `seconds`."""
         try:
             data, age = self.read_with_age(key)
         except MissingObjectError:
@@ -71,13 +74,15 @@ class Store(ABC):
         """Raises unless `create` keeps its promise here. It may try that out in `folder`."""
 
     def stop_waiting(self) -> None:  # noqa: B027
-        """From now on an outage is an error at once, in every thread."""
+        """Makes an outage an error at once from now on, in every thread."""
 
     def locate(self, key: str) -> str:
         return f"{self.location}/{key}"
 
 
 class FolderStore(Store):
+    """A store in a folder. Each object is written under a temporary name, and then moved into place."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
         self.location = str(self.root)
@@ -160,7 +165,7 @@ def _sync(file: BinaryIO) -> None:
 
 
 def _time_in(folder: Path) -> float:
-    """By the clock that dates the folder's files, which on a network is the server's."""
+    """Returns the time by the clock that dates the folder's files, which on a network is the server's."""
     try:
         with tempfile.TemporaryFile(dir=folder, prefix=".") as probe:
             return os.fstat(probe.fileno()).st_mtime
@@ -169,7 +174,7 @@ def _time_in(folder: Path) -> float:
 
 
 def _move_unless_taken(staged: Path, target: Path) -> bool | None:
-    """Whether `staged` became `target`, or None to try again. Unlike O_EXCL, it never shows half a file."""
+    """Returns whether `staged` became `target`, or None to try again. Unlike O_EXCL, it shows no half file."""
     try:
         os.link(staged, target)
     except FileExistsError:
@@ -180,10 +185,11 @@ def _move_unless_taken(staged: Path, target: Path) -> bool | None:
 
 
 def _claim_and_rename(staged: Path, target: Path) -> bool | None:
-    """Each racer shows its file as a claim, deletes all other claims, and renames its own if the name is free.
+    """Does `_move_unless_taken` without hard links.
 
-    Of any two, the later to show its claim deletes the other's before it looks at the name, so only one wins.
-    It takes no lock, so a racer that is killed holds up nobody.
+    Each racer shows its file as a claim, deletes all other claims, and renames its own if the name is free. Of any
+    two, the later to show its claim deletes the other's before it looks at the name, so only one wins. It takes no
+    lock, so a racer that is killed holds up nobody.
     """
     claims = target.with_name(_CLAIMS_FOLDER)
     claims.mkdir(exist_ok=True)
@@ -205,7 +211,7 @@ def is_remote(location: str) -> bool:
 
 
 def open_store(location: str, known: bool = False) -> Store:
-    """`known` says that the server has been reached before, so that silence is an outage."""
+    """Opens a folder or an S3 prefix. If the server is `known` to have answered, silence is an outage."""
     if not is_remote(location):
         return FolderStore(Path(location))
     scheme, _, rest = location.partition("://")
@@ -222,11 +228,11 @@ def open_store(location: str, known: bool = False) -> Store:
 
 @cache
 def worker_store(location: str) -> Store:
-    """For a worker, which keeps its connections between trials."""
+    """Opens a store once for a worker, which keeps its connections between trials."""
     return open_store(location, known=True)
 
 
 def read_location(location: str) -> bytes:
-    """One file or S3 object."""
+    """Reads one file or S3 object."""
     folder, name = location.rsplit("/", 1) if is_remote(location) else os.path.split(location)
     return open_store(folder).read(name)

@@ -275,3 +275,13 @@ def test_names_that_are_not_unicode_can_be_reported(tmp_path):
     assert json.loads(invoke("data", "inspect", tmp_path, "--json").stdout)["splits"]["val"]["images"] == 1
     (tmp_path / "\udce9.jpg").write_text("damaged")
     assert json.loads(invoke("data", "inspect", tmp_path, "--json").stdout)["errors"]
+
+
+@pytest.mark.parametrize("splitting", [Splitting(), Splitting(resplit=True), Splitting(group=r"\d+")])
+@pytest.mark.parametrize(("labelled", "remedy"), [({"photo3"}, "too few images (1)"), (set(), "Each label file")])
+def test_the_remedy_for_a_carved_split_without_boxes_fits_the_cause(tmp_path, splitting, labelled, remedy):
+    images = {f"photo{seed}": texture(seed) for seed in range(10)}
+    source = write(tmp_path, images, lambda name: [0] * (name in labelled))
+    errors = open_dataset(source, splitting=splitting).summary.errors
+    assert errors
+    assert all(remedy in error for error in errors)

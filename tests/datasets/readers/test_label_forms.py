@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from aro_datasets.errors import AroError
-from aro_datasets.readers import list_dataset
 from aro_datasets.readers.checks import Findings
+from aro_datasets.readers.discovery import list_dataset
 from support import write_files
 
 WIDTH, HEIGHT = 200, 100

@@ -9,8 +9,8 @@ from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.decoding.file_types import IMAGE_SUFFIXES
 from aro_datasets.errors import AroError
 from aro_datasets.imaging.media import list_media
-from aro_datasets.readers import list_dataset
 from aro_datasets.readers.checks import Findings
+from aro_datasets.readers.discovery import list_dataset
 from support import invoke, write_files
 
 ROW = "0 .5 .5 .2 .4"

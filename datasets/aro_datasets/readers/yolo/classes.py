@@ -8,9 +8,10 @@ from typing import Any
 
 from aro_datasets.errors import AroError
 from aro_datasets.readers.checks import Findings
-from aro_datasets.readers.files import IMAGE_FOLDERS, files_in, folded, split_named, subfolders
+from aro_datasets.readers.files import files_in, subfolders
+from aro_datasets.readers.split_names import IMAGE_FOLDERS, split_named
 from aro_datasets.readers.yolo.labels import MAX_CLASSES
-from aro_datasets.text import read_lines, read_yaml
+from aro_datasets.text import folded, read_lines, read_yaml
 
 LABEL_FOLDERS = ("labels", "label", "annotations", "ann", "txt")
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -28,7 +29,7 @@ def is_names_file(path: Path) -> bool:
 
 
 def names_files(source: Path) -> Iterator[list[Path]]:
-    """Those at the top, then those of each level below, where labelling tools leave a copy in each folder."""
+    """Yields the names files of each level, the top first. Labelling tools leave a copy in each folder."""
     return filter(None, map(_names_files_in, _levels(source)))
 
 
@@ -44,7 +45,7 @@ def read_keys(file: Path) -> dict[str, Any]:
 def choose_classes(
     description: dict[str, Any], file: Path, root: Path, label_folders: Iterable[Path], findings: Findings
 ) -> list[str] | None:
-    """The description's list, or else the topmost names file's. Every other list is compared with it."""
+    """Chooses the description's list, or else the topmost names file's, and compares all others with it."""
     levels = [*names_files(root), _names_files_in(sorted(label_folders))]
     lists = _readable([path for level in levels for path in level], "names" in description, findings)
     others = _other_lists(root, file)
@@ -78,7 +79,7 @@ def choose_classes(
 
 
 def _readable(files: list[Path], settled: bool, findings: Findings) -> dict[Path, list[str]]:
-    """Only the first must be, and only if the classes are not `settled`."""
+    """Reads the lists. One that cannot be read is noted, unless it is the first and nothing is `settled`."""
     lists = {}
     for file in dict.fromkeys(files):
         try:
@@ -91,7 +92,7 @@ def _readable(files: list[Path], settled: bool, findings: Findings) -> dict[Path
 
 
 def _other_lists(root: Path, description: Path) -> dict[Path, list[str]]:
-    """In other YAML files, and in text files whose names suggest a list of classes."""
+    """Finds lists of classes in other YAML files, and in text files whose names suggest one."""
     lists = {}
     for folder in (folder for level in _levels(root) for folder in level):
         for path in files_in(folder, {".txt", ".labels"}):
@@ -105,7 +106,7 @@ def _other_lists(root: Path, description: Path) -> dict[Path, list[str]]:
 
 
 def _only_names(lines: list[str]) -> list[str]:
-    """Nothing, if they are paths, boxes or a table."""
+    """Returns the lines, or nothing if they are paths, boxes or a table."""
     return [] if any(re.search(r"[.:,/\\{]|^\d+\s", line) for line in lines) else lines
 
 

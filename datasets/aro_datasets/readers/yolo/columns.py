@@ -16,6 +16,8 @@ _MOST_CORNERS_COMPARED = 40
 
 @dataclass(frozen=True)
 class Columns:
+    """Which values of a row make its box, and what to tell the user of that."""
+
     taken: slice = field(default_factory=lambda: slice(None))
     """Four values are a box, and more are a polygon."""
     note: str = ""
@@ -24,6 +26,7 @@ class Columns:
 
 
 def six_columns(rows: list[_Row]) -> Columns:
+    """Decides what the extra value of rows with five is: a track id, a confidence or an angle."""
     last = [row[4] for row in rows]
     if all(value.is_integer() for value in last):
         return Columns(_BOX, "rows with a sixth column, taken as a track id and not as an angle")
@@ -36,7 +39,10 @@ def six_columns(rows: list[_Row]) -> Columns:
 
 
 def long_rows(rows: list[_Row]) -> Columns:
-    """Keypoints lie in their box, which lies in the image. A polygon's corners follow each other round it."""
+    """Decides whether longer rows are boxes with keypoints, or polygons.
+
+    Keypoints lie in their box, which lies in the image. A polygon's corners follow each other round it.
+    """
 
     def share(test: Callable[[_Row], bool]) -> float:
         return sum(map(test, rows)) / max(len(rows), 1)
@@ -65,7 +71,7 @@ def _has_visibilities(row: _Row) -> bool:
 
 
 def _has_keypoints(row: _Row) -> bool:
-    """Of two or three values each, and perhaps one more value at the end."""
+    """Whether a box is followed by points in it, of two or three values each, and perhaps one more value."""
     x, y, width, height = row[:4]
     if not all(-0.05 <= edge <= 1.05 for edge in from_centre(x, y, width, height)):
         return False
@@ -80,12 +86,15 @@ def _has_keypoints(row: _Row) -> bool:
 
 
 def _is_parallelogram(row: _Row) -> bool:
-    """As a rotated box is, in fractions of any image."""
+    """Whether four points form one, as a rotated box does in fractions of any image."""
     return len(row) in (8, 9) and all(abs(row[i] + row[i + 4] - row[i + 2] - row[i + 6]) < 2e-3 for i in (0, 1))
 
 
 def _is_outline(row: _Row) -> bool:
-    """Read as a corner, a box's size is often far from the other points, and lines between keypoints cross."""
+    """Whether the row can be a polygon.
+
+    Read as a corner, a box's size is often far from the other points, and lines between keypoints cross.
+    """
     values = row[: len(row) // 2 * 2]
     if max(values) > 1 + MAX_OVERSHOOT:
         return False

@@ -16,7 +16,10 @@ _TRAINING_KEYS = (
 
 
 def description_file(source: Path) -> Path | None:
-    """A .data file without a names file beside it may describe a subfolder, and is left to `darknet_file`."""
+    """Finds the file that describes a dataset.
+
+    A .data file without a names file beside it may describe a subfolder, and is left to `darknet_file`.
+    """
     if source.is_file():
         return source if source.suffix.lower() in (*YAML_SUFFIXES, ".data") or is_names_file(source) else None
     if usual := child(source, "data.yaml", "data.yml", "dataset.yaml", "dataset.yml"):
@@ -40,7 +43,10 @@ def darknet_file(source: Path) -> Path | None:
 
 
 def read_description(file: Path, given: bool) -> dict[str, Any]:
-    """A names file settles the classes only if it is `given`, by the user or by a description."""
+    """Reads any description into the keys of a data.yaml.
+
+    A names file settles the classes only if it is `given`, by the user or by a description.
+    """
     if file.suffix.lower() == ".data":
         return _read_darknet(file)
     if file.suffix.lower() not in YAML_SUFFIXES:

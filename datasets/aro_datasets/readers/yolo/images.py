@@ -8,25 +8,25 @@ from aro_datasets.errors import AroError
 from aro_datasets.readers.checks import Findings
 from aro_datasets.readers.files import (
     ANY_IMAGE,
-    IMAGE_FOLDERS,
     ImageIndex,
     accept_outputs_at,
     as_path,
     child,
     existing,
     files_under,
-    folded,
     split_folder,
-    split_of_path,
 )
 from aro_datasets.readers.foreign import images_under, refuse_other_labels
+from aro_datasets.readers.split_names import IMAGE_FOLDERS, split_of_path
 from aro_datasets.schema import SPLIT_NAMES
-from aro_datasets.text import MAX_LIST_BYTES, read_lines
+from aro_datasets.text import MAX_LIST_BYTES, folded, read_lines
 
 _STALE = "stale paths found inside the dataset instead"
 
 
 class SplitImages:
+    """Finds each split's images, where the description says or in the usual places."""
+
     def __init__(self, root: Path, file: Path | None, findings: Findings) -> None:
         self._root, self._file, self._findings, self._index = root, file, findings, ImageIndex(root)
         self._darknet = file is not None and file.suffix.lower() == ".data"
@@ -53,7 +53,7 @@ class SplitImages:
         return splits
 
     def _account_for(self, lacking: dict[str, list[str]], splits: dict[str, list[Path]]) -> None:
-        """For each split that lacks images, `lacking` has the paths that were not found."""
+        """Recovers, notes or refuses each split that lacks images. `lacking` has the paths not found."""
         if not lacking:
             return
         unsaved = [
@@ -84,7 +84,7 @@ class SplitImages:
         ]
 
     def _labelled_folders(self, images: list[Path]) -> list[Path]:
-        """A darknet project also holds charts and sample pictures."""
+        """Keeps the images of folders with labels. A darknet project also holds charts and samples."""
         stems = {folded(file.stem) for file in files_under(self._root, {".txt"})}
         folders = {image.parent for image in images if folded(image.stem) in stems}
         return [image for image in images if image.parent in folders]
@@ -100,7 +100,7 @@ class SplitImages:
         return [place] if place else []
 
     def _places(self, split: str, stated: Any, base: Any) -> tuple[list[Path], list[str]]:
-        """Those that were found, and the entries that were not."""
+        """Returns a split's folders and files that were found, and the entries that were not."""
         if stated is None:
             return self._usual_places(split), []
         entries = stated if isinstance(stated, list) else [stated]
@@ -117,7 +117,7 @@ class SplitImages:
         return list(filter(None, found)), [entry for entry, place in zip(entries, found, strict=True) if not place]
 
     def _base(self, stated: Path, entry: str) -> Path:
-        """The folder of `path`. If that is stale, its longest tail that holds `entry`, here or a level up."""
+        """Finds the folder of `path`. If that is stale, its longest tail that holds `entry`, here or above."""
         base, inner = self._root / stated, as_path(entry)
         if (base / inner).exists() or (self._root / inner).exists():
             return base
@@ -134,7 +134,7 @@ class SplitImages:
         return found or (self._index.find(as_path(entry), split) if _is_image(entry) else None)
 
     def _resolve(self, entry: str, base: Path) -> Path | None:
-        """Where `entry` points, or, if it is stale, the longest tail of it that is inside the dataset."""
+        """Finds where `entry` points, or if it is stale, its longest tail that is inside the dataset."""
         stated, parts = base / as_path(entry), _names(as_path(entry))
         if stated.exists():
             if entry.startswith("..") and parts:
@@ -154,6 +154,7 @@ class SplitImages:
         return moved
 
     def _at(self, place: Path, split: str) -> list[Path]:
+        """Lists the images of a folder or a list file, or the one image that `place` is."""
         if place.is_dir():
             return images_under(child(place, "images") or place, self._findings)
         if _is_image(place.name):
@@ -173,7 +174,7 @@ class SplitImages:
 
 
 def _without_comment(line: str, folder: Path) -> str:
-    """A name may hold a `#` too."""
+    """Removes a list line's comment, and keeps a `#` that is part of a name."""
     if line.startswith(("#", "// ")) and not child(folder, folded(as_path(line).parts[0])):
         return ""
     for mark in re.finditer(r"\s+#", line):

@@ -74,7 +74,7 @@ class LabelFiles:
         return columns
 
     def _sample(self, lengths: range) -> list[list[float]]:
-        """Rows with so many values after the class, from all over the dataset."""
+        """Gathers rows with so many values after the class, from all over the dataset."""
         files = (file for start in range(_STRIDE) for file in self._files[start::_STRIDE])
         rows = (
             row
@@ -85,7 +85,7 @@ class LabelFiles:
 
 
 def numeric_rows(path: Path) -> Iterator[list[float]]:
-    """What is passed over here is reported when the boxes are read."""
+    """Yields the rows that are all numbers. The others are reported when the boxes are read."""
     with suppress(AroError, OSError):
         for _, fields in _rows(path):
             with suppress(ValueError):

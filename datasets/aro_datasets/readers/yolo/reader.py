@@ -3,11 +3,11 @@
 from functools import cache, partial
 from pathlib import Path
 
-from aro_datasets.images import IMAGE_SUFFIXES
+from aro_datasets.decoding.file_types import IMAGE_SUFFIXES
 from aro_datasets.readers.checks import Findings
-from aro_datasets.readers.files import IMAGE_FOLDERS, child, existing, files_in, files_under, folded
+from aro_datasets.readers.files import child, existing, files_in, files_under
 from aro_datasets.readers.foreign import label_format, refuse_other_labels
-from aro_datasets.readers.listing import Entry, Listing
+from aro_datasets.readers.listing import Entry, Listing, Reader
 from aro_datasets.readers.pairing import (
     check_shared,
     companions,
@@ -16,63 +16,72 @@ from aro_datasets.readers.pairing import (
     note_unused,
     pair_by_name,
 )
+from aro_datasets.readers.split_names import IMAGE_FOLDERS
 from aro_datasets.readers.yolo.classes import LABEL_FOLDERS, choose_classes, is_names_file
 from aro_datasets.readers.yolo.description import darknet_file, description_file, read_description
 from aro_datasets.readers.yolo.images import SplitImages
 from aro_datasets.readers.yolo.labels import LabelFiles, count_classes, numeric_rows
 from aro_datasets.schema import SPLIT_NAMES
+from aro_datasets.text import folded
 
 _LIST_FILES = {f"{alias}.txt" for aliases in SPLIT_NAMES.values() for alias in aliases}
 
 
-def recognises(source: Path) -> bool:
-    return description_file(source) is not None
+class YoloReader(Reader):
+    """Reads a folder, or the file that describes one."""
 
+    suffixes = (".txt", ".data")
+    recognises_class_lists = True
 
-def is_label_file(path: Path) -> bool:
-    return (
-        path.suffix.lower() == ".txt"
-        and any(len(row) >= 5 for row in numeric_rows(path))
-        and not label_format(path)
-    )
+    def recognises(self, source: Path) -> bool:
+        return description_file(source) is not None
 
+    def is_label_file(self, path: Path) -> bool:
+        return (
+            path.suffix.lower() == ".txt"
+            and any(len(row) >= 5 for row in numeric_rows(path))
+            and not label_format(path)
+        )
 
-def has_labels(source: Path) -> bool:
-    stems = {folded(image.stem) for image in files_under(source, IMAGE_SUFFIXES)}
-    return source.is_file() or any(folded(file.stem) in stems for file in files_under(source, {".txt"}))
+    def has_labels(self, source: Path) -> bool:
+        stems = {folded(image.stem) for image in files_under(source, IMAGE_SUFFIXES)}
+        return source.is_file() or any(folded(file.stem) in stems for file in files_under(source, {".txt"}))
 
-
-def read(source: Path, findings: Findings) -> Listing:
-    file = description_file(source) or darknet_file(source)
-    root = source if source.is_dir() else source.parent
-    description = read_description(file, given=file == source) if file else {}
-    finder = SplitImages(root, file, findings)
-    splits = finder.by_split(description)
-    labels = _label_files(splits, root, findings)
-    found = (image for images in splits.values() for image in images if image not in finder.named)
-    if left_out := companions(found, labels, findings):
-        kept = {split: [image for image in images if image not in left_out] for split, images in splits.items()}
-        splits = {split: images for split, images in kept.items() if images}
-    files = list(labels.values())
-    refuse_other_labels(files[:: len(files) // 20 + 1])
-    check_shared(labels.items(), findings)
-    note_backgrounds((image for images in splits.values() for image in images if image not in labels), findings)
-    folders = {label.parent for label in files}
-    note_unused(_unused(set(files), folders, root), labels, "label files without an image, left out", findings)
-    classes = choose_classes(description, file or root, root, folders, findings)
-    if classes is None:
-        classes = [str(label) for label in range(count_classes(files))]
-        findings.note("classes called by their numbers, until a classes.txt or data.yaml names them", root)
-    rows = LabelFiles(files, len(classes), "kpt_shape" in description, findings)
-    entries = {
-        split: [Entry(image, partial(rows.boxes, labels.get(image))) for image in images]
-        for split, images in splits.items()
-    }
-    return Listing("yolo", classes, entries, labelled=bool(labels))
+    def read(self, source: Path, findings: Findings) -> Listing:
+        file = description_file(source) or darknet_file(source)
+        root = source if source.is_dir() else source.parent
+        description = read_description(file, given=file == source) if file else {}
+        finder = SplitImages(root, file, findings)
+        splits = finder.by_split(description)
+        labels = _label_files(splits, root, findings)
+        found = (image for images in splits.values() for image in images if image not in finder.named)
+        if left_out := companions(found, labels, findings):
+            kept = {
+                split: [image for image in images if image not in left_out] for split, images in splits.items()
+            }
+            splits = {split: images for split, images in kept.items() if images}
+        files = list(labels.values())
+        refuse_other_labels(files[:: len(files) // 20 + 1])
+        check_shared(labels.items(), findings)
+        note_backgrounds(
+            (image for images in splits.values() for image in images if image not in labels), findings
+        )
+        folders = {label.parent for label in files}
+        note_unused(_unused(set(files), folders, root), labels, "label files without an image, left out", findings)
+        classes = choose_classes(description, file or root, root, folders, findings)
+        if classes is None:
+            classes = [str(label) for label in range(count_classes(files))]
+            findings.note("classes called by their numbers, until a classes.txt or data.yaml names them", root)
+        rows = LabelFiles(files, len(classes), "kpt_shape" in description, findings)
+        entries = {
+            split: [Entry(image, partial(rows.boxes, labels.get(image))) for image in images]
+            for split, images in splits.items()
+        }
+        return Listing("yolo", classes, entries, labelled=bool(labels))
 
 
 def _label_files(splits: dict[str, list[Path]], root: Path, findings: Findings) -> dict[Path, Path]:
-    """In the usual places, or for a split that has none there, in a folder of any name."""
+    """Finds each image's labels in the usual places, or for a split that has none there, in any folder."""
     usual = _Labels(root)
     labels = {image: label for images in splits.values() for image in images if (label := usual.of(image))}
     # A test split may well have no labels, and someone's predictions must not pass for them.
@@ -85,7 +94,7 @@ def _label_files(splits: dict[str, list[Path]], root: Path, findings: Findings) 
 
 
 def _unused(used: set[Path], folders: set[Path], root: Path) -> list[Path]:
-    """In the folders of the labels that are used, and anywhere in a `labels` folder that holds those."""
+    """Lists the other label files in the folders of the used ones, and in any `labels` folder above those."""
     tops = {
         above
         for folder in folders
@@ -98,6 +107,8 @@ def _unused(used: set[Path], folders: set[Path], root: Path) -> list[Path]:
 
 
 class _Labels:
+    """Finds label files in the usual places."""
+
     def __init__(self, root: Path) -> None:
         self._root, self._files_for = root, cache(self._look_up)
 
@@ -111,7 +122,7 @@ class _Labels:
         return None
 
     def _look_up(self, folder: Path) -> list[dict[str, Path]]:
-        """In the twin of the nearest images folder, beside the images, or in a labels folder near or above."""
+        """Indexes the `labels` beside the nearest `images`, the folder itself, and `labels` in or above it."""
         images = next((each for each in (folder, *folder.parents) if each.name.lower() in IMAGE_FOLDERS), None)
         places = [
             existing(images.parent, [name, *folder.relative_to(images).parts]) for name in LABEL_FOLDERS if images
