@@ -14,6 +14,8 @@ _WILD_NOISE = 30
 
 @dataclass(frozen=True)
 class Gain:
+    """A finalist's mean fitness less that of the defaults, with its interval."""
+
     finalist: int
     fitness: float
     defaults_fitness: float
@@ -34,7 +36,7 @@ def gain_over(
     error_rate: float,
     peers: Iterable[Sequence[float]] = (),
 ) -> Gain | None:
-    """None if the runs are too few to measure the noise.
+    """Compares a finalist's scores with the defaults'. Returns None if they are too few to measure the noise.
 
     The true gain lies below the interval at `error_rate`, and as often above. `peers` are other finalists' scores,
     which are pooled to measure the noise.

@@ -25,6 +25,8 @@ _FIT_STEPS = 10
 
 
 class Points(NamedTuple):
+    """The inputs of the process, a row for each score."""
+
     features: Array
     """Offsets from the origin."""
     stage: Array
@@ -34,6 +36,8 @@ class Points(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel:
+    """The covariance function, with its fitted constants."""
+
     lengths: Array
     """One for each feature."""
     signal: float
@@ -52,7 +56,7 @@ class Kernel:
 
 
 def fit_kernel(points: Points, targets: Array, owners: NDArray[np.intp]) -> Kernel:
-    """The most probable one. `owners` gives the parameter of each feature."""
+    """Finds the most probable kernel for the targets. `owners` gives the parameter of each feature."""
     dimensions = owners.max() + 1
     length = _LENGTH[0] * math.sqrt(dimensions), _LENGTH[1]
     medians, spreads = np.array([*[length] * dimensions, _SIGNAL, _FADING, _NOISE]).T
@@ -65,7 +69,7 @@ def fit_kernel(points: Points, targets: Array, owners: NDArray[np.intp]) -> Kern
         return Kernel(np.array(lengths)[owners], signal, fading, noise)
 
     def loss_and_gradient(deviations: Array) -> tuple[float, Array]:
-        """Rasmussen and Williams, eqs. 5.8 and 5.9, with the priors."""
+        """The negative log posterior and its gradient (Rasmussen and Williams, eqs. 5.8 and 5.9)."""
         kernel = kernel_at(deviations)
         covariance, slope = kernel.over_settings(points.features, points.features)
         gaps = kernel.stage_gaps(points.stage, points.stage)
@@ -93,7 +97,10 @@ def fit_kernel(points: Points, targets: Array, owners: NDArray[np.intp]) -> Kern
 
 
 class Posterior:
-    """The points after those with targets are pending: they lower the variance and leave the mean alone."""
+    """The process, conditioned on the targets.
+
+    Points beyond the number of targets are pending: they lower the variance and leave the mean alone.
+    """
 
     def __init__(self, kernel: Kernel, points: Points, targets: Array) -> None:
         self._kernel, self._points, known = kernel, points, len(targets)
@@ -108,10 +115,10 @@ class Posterior:
     def mean(self, features: Array, stage: float) -> Array:
         return self._mean(*self._relate(features), stage)
 
-    def optimistic(self, features: Array, stage: float, deviations: float, doubt_at: float) -> Array:
-        """The mean at `stage`, plus that many standard deviations of the stage `doubt_at`."""
+    def optimistic(self, features: Array, stage: float, deviations: float, spread_stage: float) -> Array:
+        """The mean at `stage`, plus that many standard deviations of the stage `spread_stage`."""
         covariance, reach = self._relate(features)
-        explained = _squares(self._between(covariance, doubt_at, reach) @ self._whitener.T)
+        explained = _squares(self._between(covariance, spread_stage, reach) @ self._whitener.T)
         variance = self._kernel.signal + 2 + (_FALL[1] * reach) ** 2 - explained
         return self._mean(covariance, reach, stage) + deviations * np.sqrt(np.maximum(variance, 0))
 
@@ -126,9 +133,9 @@ class Posterior:
         return float(1 - errors.var() / self._variance) if self._variance else 0.0
 
     def _relate(self, features: Array) -> tuple[Array, Array]:
-        return self._kernel.over_settings(features, self._points.features)[0], _squares(
-            features
-        ) - self._usual_reach
+        """Returns the covariance with the points, and the squared distance from the origin less the usual one."""
+        covariance = self._kernel.over_settings(features, self._points.features)[0]
+        return covariance, _squares(features) - self._usual_reach
 
     def _mean(self, covariance: Array, reach: Array, stage: float) -> Array:
         return self._between(covariance, stage, reach)[:, : len(self._weights)] @ self._weights - _FALL[0] * reach
@@ -139,7 +146,7 @@ class Posterior:
 
 
 def _trends(stage: Array | float, reach: Array, other_stage: Array, other_reach: Array) -> Array:
-    """A common level and one for each stage, both of variance 1, and the doubt about the fall."""
+    """The covariance of the trends: a common level and one for each stage, each of variance 1, and the fall."""
     return 1 + np.equal.outer(stage, other_stage) + _FALL[1] ** 2 * np.outer(reach, other_reach)
 
 
@@ -148,7 +155,7 @@ def _unit_noise(trial: NDArray[np.intp]) -> Array:
 
 
 def _whitener(covariance: Array) -> Array:
-    """The inverse of its Cholesky factor."""
+    """Returns the inverse of the Cholesky factor."""
     return lapack.dtrtri(cholesky(covariance, lower=True, check_finite=False), lower=True)[0]
 
 

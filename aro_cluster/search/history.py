@@ -15,6 +15,8 @@ NO_RESULT = -math.inf
 
 @dataclass(frozen=True)
 class Candidate:
+    """A trial's values, and where they came from."""
+
     trial: int
     rabbit: int | None
     parent: int | None
@@ -27,11 +29,13 @@ class Candidate:
 
     @property
     def setting(self) -> str:
-        """Equal for trials whose values are, but for rounding."""
+        """A key that is equal for trials whose values differ only by rounding."""
         return repr([f"{each:.12g}" if isinstance(each, float) else repr(each) for each in self.values.values()])
 
 
 class Proposal(NamedTuple):
+    """A position that a strategy suggests for the next trial."""
+
     position: Array
     move: Move
     rabbit: int | None = None
@@ -39,13 +43,18 @@ class Proposal(NamedTuple):
 
 
 class Observation(NamedTuple):
+    """A trial's score at one stage."""
+
     row: int
     stage: int
     score: float
 
 
 class History:
-    """A trial has a row, in the order of starting. Its stages are the checkpoints, and then the end."""
+    """The trials and their scores.
+
+    Each trial has a row, in the order of starting. Its stages are the stop epochs, and then the last epoch.
+    """
 
     def __init__(self, space: Space, stages: tuple[int, ...], origin: Array | None) -> None:
         self.space, self.stages = space, stages
@@ -70,7 +79,7 @@ class History:
         return np.array([each.rabbit for each in self.candidates])
 
     def scores(self, observations: int | None = None) -> Array:
-        """A row for each trial and a column for each stage, as of that many observations. NaN is not reached."""
+        """Returns the first `observations` as a table of trials by stages, with NaN where there is no score."""
         table = np.full((len(self.candidates), len(self.stages)), np.nan)
         if seen := self.observations[:observations]:
             rows, stages, scores = zip(*seen, strict=True)

@@ -15,12 +15,12 @@ _JUMP_CHANCE = 0.05
 
 
 def energy(count: int, progress: float, rng: Generator) -> Array:
-    """Eq. 40. Above 1 a rabbit takes a detour, and otherwise it hides."""
+    """Draws each rabbit's energy (eq. 40). Above 1 it takes a detour, and otherwise it hides."""
     return 4 * (1 - progress) * -np.log1p(-rng.random(count))
 
 
 def running_operator(own: Array, progress: float, rng: Generator) -> Array:
-    """Eqs. 27-30: one signed length, on a random number of random axes."""
+    """Draws one signed length for each rabbit, on a random number of random axes (eqs. 27-30)."""
     count, dimensions = own.shape
     length = (math.e - math.exp(progress**2)) * np.sin(2 * math.pi * rng.random((count, 1)))
     axes = np.ceil((1 - rng.random((count, 1))) * dimensions)
@@ -42,7 +42,7 @@ def hide(own: Array, progress: float, rng: Generator) -> Array:
 
 
 def others(rabbits: Array, population: int, rng: Generator) -> Array:
-    """For each rabbit any other, unless it is alone."""
+    """Draws another rabbit for each of `rabbits`. One that is alone gets itself."""
     return (rabbits + rng.integers(1, max(population, 2), len(rabbits))) % population
 
 

@@ -13,12 +13,13 @@ from aro_cluster.search.strategy import Situation
 
 
 def homes(history: History, merit: Array) -> Array:
-    """Eq. 39: each rabbit's row is the best of its own trials, and the first of equals."""
+    """Returns the row of each rabbit's best trial, the first of equals (eq. 39)."""
     order = np.argsort(-np.nan_to_num(merit, nan=NO_RESULT, neginf=NO_RESULT), kind="stable")
     return order[np.unique(history.rabbits()[order], return_index=True)[1]]
 
 
 def paper_aro(situation: Situation, rng: Generator) -> Iterator[Proposal]:
+    """Proposes moves of the rabbit whose turn it is."""
     history, population = situation.history, situation.population
     while len(history.candidates) < population:
         yield Proposal(rng.random(len(history.space)), "random", len(history.candidates))

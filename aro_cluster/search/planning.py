@@ -12,6 +12,8 @@ _TIME_MARGIN = 1.1
 
 
 class TimeLeft(NamedTuple):
+    """The training that fits before a time limit."""
+
     slots: int
     epochs: float
     """That each slot can still train."""
@@ -20,7 +22,7 @@ class TimeLeft(NamedTuple):
 def plan_of(
     search: Search, budget: int, final_epochs: int, time: TimeLeft | None = None
 ) -> tuple[int, ProofSize | None]:
-    """The arguments of `Search.plan`."""
+    """Returns the arguments of `Search.plan`: the epochs to search in all, and the size of the proof."""
     used = search.committed + search.proof_runs * final_epochs
     left = proof_left = budget * search.epochs - used
     if time:

@@ -24,13 +24,13 @@ class ProofSize:
 
 
 _SIZES = {8: (1, 2), 15: (1, 3), 20: (1, 4), 60: (2, 4), 100: (3, 4), 240: (3, 6)}
-"""By the least budget. Four seeds find a gain of three standard deviations nine times in ten."""
+"""Finalists and seeds, by least budget. Four seeds find a gain of 3 standard deviations nine times in ten."""
 LEAST_BUDGET = min(_SIZES)
 SMALLEST_PROOF = ProofSize(*_SIZES[LEAST_BUDGET])
 
 
 def proof_size(budget: float, room: float) -> ProofSize | None:
-    """The size that suits the whole budget and fits the room. Both count trainings of the final length."""
+    """Returns the largest size that suits the budget and fits the room. Both count final-length trainings."""
     sizes = [ProofSize(*size) for least, size in _SIZES.items() if least <= budget]
     return next((size for size in reversed(sizes) if size.runs <= room), None)
 
@@ -50,8 +50,9 @@ class Arm:
     trial: int
     """The first of the search's trials under whose number it was tested."""
     first_look: int
+    """The number of the proof that first tested it, from 1."""
     scores: dict[int, float] = field(default_factory=dict)
-    """Of the runs that completed. The latest proof's come first."""
+    """The fitness of each run that completed. The latest proof's come first."""
     failed: int = 0
     refuted: bool = False
     """It did no better than the defaults."""
@@ -70,6 +71,8 @@ class Arm:
 
 @dataclass(frozen=True)
 class Verdict:
+    """What the proofs so far recommend, and on what evidence."""
+
     outcome: Outcome
     winner: int
     """The search's trial whose settings to use."""
@@ -78,10 +81,13 @@ class Verdict:
     arms: dict[int, Arm]
     """By trial. The defaults come first."""
     looks: int
+    """How many proofs have ended."""
 
 
 @dataclass
 class Proof:
+    """One round of fresh runs: several seeds for the defaults, and for each finalist."""
+
     size: ProofSize
     arms: dict[int, list[int]] = field(default_factory=dict)
     """The fresh runs of each trial under test. The defaults come first."""
@@ -93,6 +99,7 @@ class Proof:
 
     @property
     def short_arm(self) -> int | None:
+        """The first trial under test that still lacks a run."""
         return next((trial for trial, runs in self.arms.items() if len(runs) < self.size.seeds), None)
 
     @property
@@ -109,7 +116,10 @@ class Proof:
         return list(itertools.takewhile(lambda proof: proof.done, [*self.before, self]))
 
     def evidence(self) -> dict[str, Arm]:
-        """By setting, with the defaults first. Scores count when their proof is done, and a failure at once."""
+        """Gathers the runs of all proofs so far by setting, with the defaults first.
+
+        Scores count when their proof is done, and a failure at once.
+        """
         arms: dict[str, Arm] = {}
         for look, proof in enumerate([*self.before, self], 1):
             for trial, runs in proof.arms.items():
@@ -124,7 +134,7 @@ class Proof:
         return arms
 
     def verdict(self) -> Verdict | None:
-        """From all fresh runs up to this proof's. None while they give nothing to recommend."""
+        """Concludes from all fresh runs up to this proof's. Returns None while there is nothing to recommend."""
         arms, looks = self.evidence().values(), len(self.ended)
         defaults, *finalists = arms
         left = [arm for arm in finalists if arm.scores and not arm.out]
@@ -145,7 +155,7 @@ class Proof:
 def _judge(arms: Sequence[Arm], look: int) -> None:
     """Gives each finalist that is not out its gain. All that were ever tested share the look's error rate.
 
-    A claim keeps the rate at which it was made: it has been paid for, so only contrary runs can undo it.
+    A claim keeps the rate at which it was made: that rate is counted already, so only contrary runs undo it.
     """
     defaults, *finalists = arms
     for arm in finalists:

@@ -36,8 +36,9 @@ Values = Mapping[str, Any]
 
 
 class Search:
-    """Maximises. Asking changes nothing, so replaying `plan`, `start`, `observe` and `tell` restores a search.
+    """Chooses trials so as to maximise their fitness, and then confirms the best on fresh seeds.
 
+    Asking changes nothing, so replaying `plan`, `start`, `observe` and `tell` restores a search.
     The budget is `budget` trials of `epochs` each. What a trial leaves unspent goes to later ones.
     `given` are tried first, and then `earlier`, which are another search's best.
     """
@@ -53,41 +54,45 @@ class Search:
         given: Sequence[Values] = (),
         earlier: Sequence[Values] = (),
         epochs: int = 1,
-        checkpoints: Sequence[int] = (),
+        stop_epochs: Sequence[int] = (),
     ) -> None:
         if budget < 1 or population < 2:
             raise ValueError("The budget must be at least 1, and the population at least 2.")
-        self.space, self.epochs, self.checkpoints = space, epochs, tuple(checkpoints)
+        self.space, self.epochs, self.stop_epochs = space, epochs, tuple(stop_epochs)
         self._strategy, self._population, self._seed = strategy, population, seed
-        self._given, self._points = (
-            len(given),
-            [(dict(each), space.encode_known(each)) for each in (*given, *earlier)],
-        )
+        self._given = len(given)
+        self._points = [(dict(each), space.encode_known(each)) for each in (*given, *earlier)]
         origin = None
         if self._points:
             known = self._points[len(given) if earlier else 0][1]
             origin = np.array([known.get(axis, 0.5) for axis in range(len(space))])
-        self.history = History(space, (*checkpoints, epochs), origin)
+        self.history = History(space, (*stop_epochs, epochs), origin)
         self._surrogate = Surrogate(self.history)
         self._tried: set[str] = set()
         self._observed: set[tuple[int, int]] = set()
         self._defaults: Candidate | None = None
         self._complete: list[int] = []
-        """Without the given points."""
+        """The trials that have a fitness, other than the given points."""
         self._proof_of: dict[int, Proof] = {}
         self.running: dict[int, Candidate] = {}
         self.proofs: list[Proof] = []
-        """Those that have begun."""
+        """The proofs that have begun."""
         self.next_proof: ProofSize | None = None
         self.closed = False
         """Whether the plan's proof has begun, after which a trial could not be confirmed."""
         self.started = 0
         self.limit = budget * epochs
         self.spent = 0
-        """Like the limit, in epochs and without the proofs."""
+        """The epochs of the trials that have ended. Neither this nor `limit` counts the proofs."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also opens what the `AROSearch` of 0.3.0 saved, in which two attributes had other names."""
+        renamed = {"checkpoints": "stop_epochs", "_contenders": "_complete"}
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
     @property
     def committed(self) -> int:
+        """The epochs spent, with each running trial counted in full."""
         return self.spent + len(self.history.running) * self.epochs
 
     @property
@@ -100,6 +105,7 @@ class Search:
 
     @property
     def room(self) -> int:
+        """The epochs that new trials may still take."""
         return 0 if self.closed else max(self.limit - self.committed, 0)
 
     @property
@@ -110,7 +116,7 @@ class Search:
         return self.proofs[-1].verdict() if self.proofs else None
 
     def not_out(self, trials: Iterable[int]) -> list[int]:
-        """Those of the search's trials whose setting no proof has refuted, or seen fail as a finalist."""
+        """Keeps the trials whose setting has not, as a finalist, failed or lost to the defaults."""
         finalists = list(self.proofs[-1].evidence().items())[1:] if self.proofs else []
         out = {setting for setting, arm in finalists if arm.out}
         return [trial for trial in trials if not out or self._candidate(trial).setting not in out]
@@ -143,6 +149,7 @@ class Search:
         return Candidate(self.started, rabbit, None, move, tuple(position.tolist()), exact)
 
     def start(self, candidate: Candidate) -> None:
+        """Records that a trial has begun."""
         if candidate.move == "proof":
             self._start_proof_run(candidate)
         else:
@@ -154,25 +161,28 @@ class Search:
         self.started += 1
 
     def awaits(self, trial: int, epoch: int) -> bool:
-        """Whether this is a checkpoint of the trial that has not been observed."""
-        return epoch in self.checkpoints and trial in self.history.rows and (trial, epoch) not in self._observed
+        """Whether `epoch` is a stop epoch at which the trial's score has not been observed yet."""
+        return epoch in self.stop_epochs and trial in self.history.rows and (trial, epoch) not in self._observed
 
     def observe(self, trial: int, epoch: int, score: float) -> None:
-        """The score at a checkpoint. Only the first report counts."""
+        """Records a score at a stop epoch. Only the first report counts."""
         if self.awaits(trial, epoch):
             self._observed.add((trial, epoch))
-            self._note(trial, self.checkpoints.index(epoch), score)
+            self._note(trial, self.stop_epochs.index(epoch), score)
 
     def goes_on(self, trial: int, epoch: int) -> bool:
-        """After its observed checkpoint. Given points never stop, nor does the last hope of a finalist."""
-        last_hope = self.room < epoch and not self._contenders()
-        if last_hope or self.running[trial].move in ("given", "earlier"):
+        """Decides whether a trial continues after the stop epoch that was just observed.
+
+        Given points never stop, nor does a trial that is the last chance of having a finalist.
+        """
+        only_possible_finalist = self.room < epoch and not self._contenders()
+        if only_possible_finalist or self.running[trial].move in ("given", "earlier"):
             return True
         with _one_thread():
             return could_win(self.history, self._surrogate, self.history.rows[trial])
 
     def tell(self, trial: int, fitness: float | None, cost: int | None = None, *, stopped: bool = False) -> None:
-        """`fitness` is None for a trial without a result. `cost` is the epochs that it spent, if not all."""
+        """Records a trial's end: its fitness if it has one, and as `cost` the epochs spent, if not all."""
         candidate = self.running.pop(trial)
         fitness = fitness if fitness is not None and math.isfinite(fitness) else None
         if proof := self._proof_of.get(trial):
@@ -182,25 +192,25 @@ class Search:
         # At least 1, or trials that all fail at once would never use up the budget.
         self.spent += self.epochs if cost is None else max(cost, 1)
         if not stopped:
-            self._note(trial, len(self.checkpoints), NO_RESULT if fitness is None else fitness)
+            self._note(trial, len(self.stop_epochs), NO_RESULT if fitness is None else fitness)
         if fitness is not None and candidate.move != "given":
             self._complete.append(trial)
 
     def ranked(self, trials: Sequence[int]) -> list[int]:
-        """Complete trials, the best first. The model discounts a lucky score that its neighbours do not share."""
+        """Sorts complete trials by forecast, the best first. That discounts a lucky score."""
         rows = [self.history.rows[trial] for trial in trials]
         expected = self.expected(self.history.positions()[rows])
         return [trials[index] for index in np.argsort(-expected, kind="stable")]
 
     def expected(self, positions: Array) -> Array:
-        """The model's forecast, on its own scale. There must be an observation."""
+        """Returns the model's forecast, on its own scale. There must be an observation."""
         with _one_thread():
-            return self._surrogate.belief().expected(positions)
+            return self._surrogate.forecast().expected(positions)
 
     def explained(self) -> float:
         """The share of the scores' variance that the model forecasts for trials that it is not shown."""
         with _one_thread():
-            return self._surrogate.belief().posterior.explained()
+            return self._surrogate.forecast().posterior.explained()
 
     def _candidate(self, trial: int) -> Candidate:
         return self.history.candidates[self.history.rows[trial]]
@@ -228,11 +238,12 @@ class Search:
         return Candidate(self.started, proposal.rabbit, proposal.parent, proposal.move, position, values)
 
     def _proof_to_start(self) -> Proof | None:
+        """Returns the proof that the next trial belongs to, if there is one."""
         if self.proofs and self.proofs[-1].to_start:
             return self.proofs[-1]
         if not (self.next_proof and self._defaults) or self.room >= self.epochs:
             return None
-        if any(self.awaits(trial, epoch) for trial in self.running for epoch in self.checkpoints):
+        if any(self.awaits(trial, epoch) for trial in self.running for epoch in self.stop_epochs):
             return None  # A stop may yet pay for another trial.
         if not all(proof.done for proof in self.proofs):
             return None  # It may yet put a finalist out.
@@ -240,7 +251,7 @@ class Search:
         return Proof(ProofSize(finalists, self.next_proof.seeds)) if finalists else None
 
     def _ask_proof(self, proof: Proof) -> Candidate | None:
-        """The defaults' runs fill the slots while the search's last trials end. The finalists wait for those."""
+        """Returns the proof's next run. The defaults' start at once; finalists wait for the last trials to end."""
         assert self._defaults
         parent = proof.short_arm if proof.arms else self._defaults.trial
         if parent is None:
@@ -255,7 +266,7 @@ class Search:
         )
 
     def _start_proof_run(self, candidate: Candidate) -> None:
-        """It follows the candidate and decides nothing, so a replay has the proofs that were run."""
+        """Adds a run to its proof. It decides nothing itself, so a replay has the proofs that were run."""
         assert candidate.parent is not None
         if not (self.proofs and self.proofs[-1].to_start):
             assert self.next_proof
@@ -268,5 +279,5 @@ class Search:
 
 
 def _one_thread() -> AbstractContextManager[object]:
-    """The matrices are small, and the cores are busy with trials."""
+    """Holds BLAS to one thread: the matrices are small, and the cores are busy with trials."""
     return _thread_pools().limit(limits=1, user_api="blas")

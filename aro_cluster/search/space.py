@@ -37,6 +37,7 @@ class Parameter:
             raise ValueError(f"{self.name} is on a log scale, so its low must be above 0. Or set log to false.")
 
     def decode(self, unit: float) -> Any:
+        """Returns the value at a coordinate from 0 to 1."""
         if self.choices is not None:
             return self.choices[min(int(unit * len(self.choices)), len(self.choices) - 1)]
         low, high = self._edges()
@@ -48,6 +49,7 @@ class Parameter:
         return round(value) if self.integer else float(value)
 
     def encode(self, value: Any) -> float:
+        """Returns the coordinate of a value. Raises ValueError for one outside the range."""
         if self.choices is not None:
             if value not in self.choices:
                 raise ValueError(f"{self.name} must be one of {list(self.choices)}, not {value!r}.")
@@ -65,7 +67,7 @@ class Parameter:
         return round(nearest) if self.integer else float(nearest)
 
     def features(self, units: Array) -> Array:
-        """Columns in which distance means difference: the value's own place, or one for each choice."""
+        """Returns the model's columns for these coordinates: one for a number, or one for each choice."""
         if self.choices is not None:
             chosen = np.minimum(units * len(self.choices), len(self.choices) - 1).astype(int)
             return np.equal.outer(chosen, range(len(self.choices))) * _CHOICE_DISTANCE / math.sqrt(2)
@@ -87,6 +89,8 @@ class Parameter:
 
 
 class Space:
+    """The parameters, each of which is an axis of the cube."""
+
     def __init__(self, parameters: Iterable[Parameter]) -> None:
         self.parameters = tuple(parameters)
         if not self.parameters:
@@ -107,7 +111,7 @@ class Space:
         return np.hstack([each.features(units) for each, units in zip(self.parameters, positions.T, strict=True)])
 
     def encode_known(self, values: Mapping[str, Any]) -> dict[int, float]:
-        """The coordinate on each axis that `values` gives."""
+        """Returns, by axis, the coordinates of the parameters that `values` has."""
         return {
             axis: each.encode(values[each.name])
             for axis, each in enumerate(self.parameters)

@@ -12,6 +12,8 @@ from aro_cluster.search.surrogate import Surrogate
 
 @dataclass(frozen=True)
 class Situation:
+    """All that a strategy may read."""
+
     history: History
     surrogate: Surrogate
     population: int
@@ -23,7 +25,7 @@ class Situation:
 
 class Strategy(Protocol):
     def __call__(self, situation: Situation, rng: Generator) -> Iterator[Proposal]:
-        """The next trial, and then others in case it has been tried. A strategy keeps no state."""
+        """Yields the next trial, and then others in case it has been tried. A strategy keeps no state."""
 
 
 def random_search(situation: Situation, rng: Generator) -> Iterator[Proposal]:

@@ -15,27 +15,34 @@ _MOST_PENDING = 128
 _REFIT_GROWTH = 1.25
 _COMPRESSION = 2.0
 """Scores more than this many spreads below the best count less and less."""
-_CLIFF, _STEP = 20.0, 2.0
-"""Where a score lies this many times as far below the best as the one above it, the factor counts as the step."""
+_LARGEST_RATIO, _REPLACED_RATIO = 20.0, 2.0
+"""If a score lies over 20 times as far below the best as the one above it, that counts as twice as far."""
 _FARTHEST = 100.0
 """Spreads below the best, beyond which all scores are equally bad."""
 
 
 @dataclass(frozen=True)
-class Belief:
+class Forecast:
+    """What the model predicts from the history as it is now."""
+
     surrogate: "Surrogate"
     posterior: Posterior
     reached: NDArray[np.intp]
     """Each row's last stage with a score, or -1."""
 
     def expected(self, positions: Array) -> Array:
-        """At the longest stage seen, on the model's own scale."""
+        """Predicts the scores at the latest stage that any trial has reached, on the model's own scale."""
         return self.posterior.mean(self.surrogate.features(positions), self._longest)
 
-    def optimistic(self, positions: Array, deviations: float, *, cheaply: bool = False) -> Array:
-        """With `cheaply`, only the doubt that a trial stopped at its first checkpoint would remove."""
-        doubt_at = self.surrogate.stages[0] if cheaply else self._longest
-        return self.posterior.optimistic(self.surrogate.features(positions), self._longest, deviations, doubt_at)
+    def optimistic(self, positions: Array, deviations: float, *, at_first_stage: bool = False) -> Array:
+        """Returns `expected` plus that many standard deviations.
+
+        With `at_first_stage`, they are those of the first stage: what a trial stopped there would find out.
+        """
+        spread_stage = self.surrogate.stages[0] if at_first_stage else self._longest
+        return self.posterior.optimistic(
+            self.surrogate.features(positions), self._longest, deviations, spread_stage
+        )
 
     @property
     def _longest(self) -> float:
@@ -43,6 +50,8 @@ class Belief:
 
 
 class Surrogate:
+    """Fits a Gaussian process to a history's scores."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         self.stages = np.log(np.array(history.stages) / history.stages[-1])
@@ -50,11 +59,15 @@ class Surrogate:
         self._fitted: tuple[int, Kernel] | None = None
 
     def features(self, positions: Array) -> Array:
+        """Returns the model's inputs for these positions, as offsets from the origin's."""
         features = self._history.space.features(np.vstack([self.origin, positions]))
         return features[1:] - features[0]
 
-    def belief(self, *, with_running: bool = False) -> Belief:
-        """There must be an observation. With `with_running`, less doubt is left where trials are under way."""
+    def forecast(self, *, with_running: bool = False) -> Forecast:
+        """Conditions the model on the history, which must have an observation.
+
+        With `with_running`, the variance is also lowered where trials are under way.
+        """
         history = self._history
         scores = history.scores()
         rows, stages, targets = _training_set(scores, _MOST_TRIALS)
@@ -63,10 +76,10 @@ class Surrogate:
             running = np.array(sorted(history.running)[-_MOST_PENDING:], np.intp)
             rows = np.r_[rows, running]
             stages = np.r_[stages, np.where(reached[running] < 0, 0, reached.max())]
-        return Belief(self, Posterior(self._kernel(), self._points(rows, stages), targets), reached)
+        return Forecast(self, Posterior(self._kernel(), self._points(rows, stages), targets), reached)
 
     def _kernel(self) -> Kernel:
-        """Fitted to a prefix of the observations, so a resumed search has the kernel that it had before."""
+        """Fits the kernel to a prefix of the observations, so that a resumed search gets the same one."""
         size = 1
         while (larger := math.ceil(size * _REFIT_GROWTH)) <= len(self._history.observations):
             size = larger
@@ -101,7 +114,7 @@ def _training_set(scores: Array, most: int) -> tuple[NDArray[np.intp], NDArray[n
 
 
 def _targets(scores: Array) -> Array:
-    """Each stage on its own scale, since a detector's early scores may be a tenth of its last.
+    """Puts each stage's scores on a scale of its own, since early scores may be a tenth of the last.
 
     A trial that broke counts as the worst at the first stage.
     """
@@ -116,13 +129,15 @@ def _targets(scores: Array) -> Array:
 
 
 def _shortfalls(scores: Array) -> Array:
-    """How far each lies below the best, in spreads: the median's distance, or else the worst's.
+    """Measures how far each score lies below the best, in spreads: the median's distance, or else the worst's.
 
-    Cliffs become steps, or huge losses would leave no difference among the other scores.
+    Huge gaps are narrowed, or huge losses would leave no difference among the other scores.
     """
     levels, level_of = np.unique(scores.max() / 2 - scores / 2, return_inverse=True)  # Halves cannot overflow.
     with np.errstate(over="ignore"):
         factors = levels[2:] / levels[1:-1]
-        levels = np.r_[0, 1, np.cumprod(np.where(factors > _CLIFF, _STEP, factors)).clip(max=1e300)]
+        levels = np.r_[
+            0, 1, np.cumprod(np.where(factors > _LARGEST_RATIO, _REPLACED_RATIO, factors)).clip(max=1e300)
+        ]
     gaps = levels[level_of]
     return np.minimum(gaps / (np.median(gaps) or gaps.max() or 1), _FARTHEST)

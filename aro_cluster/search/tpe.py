@@ -10,6 +10,7 @@ from aro_cluster.search.strategy import Situation
 
 
 def tpe_search(situation: Situation, rng: Generator) -> Iterator[Proposal]:
+    """Proposes what TPE asks for, in a study that is rebuilt from the history."""
     import optuna
     from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
     from optuna.trial import TrialState

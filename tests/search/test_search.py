@@ -1,3 +1,6 @@
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -13,7 +16,7 @@ SPACE = Space(
     ]
 )
 DEFAULTS = {"rate": 0.003, "share": 0.0, "depth": 2, "kind": "a"}
-STOPPING = {"epochs": 20, "checkpoints": (5, 10)}
+STOPPING = {"epochs": 20, "stop_epochs": (5, 10)}
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 
@@ -193,3 +196,13 @@ def test_epochs_that_a_trial_leaves_go_to_later_trials():
         search.start(search.ask())
         search.tell(trial, None, cost)
     assert (search.finished, search.spent) == (True, 20)
+
+
+def test_a_search_that_release_0_3_0_pickled_goes_on():
+    """It maximised x: 11 of 16 trainings had ended, and trial 11 was running."""
+    search = pickle.loads((Path(__file__).parents[1] / "fixtures/v3/search.pickle").read_bytes())
+    assert (search.stop_epochs, list(search.running)) == ((4, 7), [11])
+    list(play(search, score=lambda values, epoch: values["x"]))
+    assert search.finished
+    assert search.started >= 16
+    assert search.history.candidates[search.ranked(range(11))[0]].values["x"] > 0.8
