@@ -12,7 +12,7 @@ from aro_cluster.display.data import read_dataset
 from aro_cluster.display.output import progress_bar
 from aro_cluster.driver import stopping
 from aro_cluster.driver.creation import create_or_reopen, refuse_unworkable
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.results import export
 from aro_cluster.results.status import Status, current_status
 from aro_cluster.results.tables import Tables
@@ -50,11 +50,11 @@ class Results:
         return Tables(self._run).epochs()
 
     def hyperparameters(self, trial: int | None = None) -> dict[str, Any]:
-        """The recommended ones, unless a trial is named."""
+        """Returns the recommended hyperparameters, or those of the named trial."""
         return export.exported_settings(self._run, trial)["hyperparameters"]
 
     def export(self, file: Place | None = None, format: str | None = None, trial: int | None = None) -> str:
-        """Returns the text, and writes it to `file` if one is given."""
+        """Returns the text of `aro export`, and writes it to `file` if one is given."""
         return export.export(self._run, format, Path(file) if file else None, trial).text
 
     def report(self, file: Place) -> None:
@@ -63,11 +63,12 @@ class Results:
         write_report(self._run, Path(file))
 
     def stop(self) -> bool:
-        """False if it was not running."""
+        """Stops the search. Returns False if it was not running."""
         return stopping.stop(Run.open(self.location))
 
 
 def open_run(location: Place) -> Results:
+    """Reads the run in a folder or under an s3:// prefix."""
     return Results(Run.open(os.fspath(location)))
 
 
@@ -80,23 +81,26 @@ def search(
     detach: bool = False,
     **settings: Any,
 ) -> Results:
-    """`aro search`, or with a dashboard's URL as the address `aro submit`. `settings` are the spec's keys."""
+    """Searches as `aro search` does, or as `aro submit` if the address is a dashboard's URL.
+
+    `settings` are the spec's keys.
+    """
     began, loaded = time.time(), _spec(spec, settings)
-    store, jobs = open_store(os.fspath(out)), _jobs_at(address, detach)
+    store, client = open_store(os.fspath(out)), _jobs_client(address, detach)
     dataset = _dataset(data, loaded)
     refuse_unsafe_store(store)  # Before a long upload.
     with progress_bar("Sharding", dataset.summary.image_count) as advance:
         run, shards, code = create_or_reopen(loaded, dataset, store, advance)
-    ownership = Ownership(
+    driver = Driver(
         run,
-        began=None if jobs else began,
+        began=None if client else began,
         slots=loaded.slots,
         shards=shards,
         code=code,
         address=address,
         graphs=None if loaded.graphs else False,
     )
-    return _launch(ownership, address, jobs, detach)
+    return _launch(driver, address, client, detach)
 
 
 def resume(
@@ -110,17 +114,18 @@ def resume(
     detach: bool = False,
     force: bool = False,
 ) -> Results:
+    """Goes on with a search, or extends it, as `aro resume` does."""
     limits = {"budget": budget, "time": time, "slots": slots}
     spec = load_spec(None, {name: value for name, value in limits.items() if value is not None})
-    jobs, run = _jobs_at(address, detach), Run.open(os.fspath(location))
-    ownership = Ownership(
+    client, run = _jobs_client(address, detach), Run.open(os.fspath(location))
+    driver = Driver(
         run, budget=budget, time_limit=spec.time_limit, slots=slots, graphs=graphs, address=address, force=force
     )
-    return _launch(ownership, address, jobs, detach)
+    return _launch(driver, address, client, detach)
 
 
 def estimate(spec: Place | None = None, *, data: Place | None = None, **settings: Any) -> "Estimate":
-    """`aro search --dry-run`."""
+    """Estimates a search's time, as `aro search --dry-run` does."""
     from aro_cluster.estimate import estimate_of
 
     loaded = _spec(spec, settings)
@@ -145,7 +150,7 @@ def _dataset(data: Place | None, spec: RunSpec) -> Dataset:
     return NoData() if data is None else read_dataset(os.fspath(data), Splitting(spec.group, spec.resplit))
 
 
-def _jobs_at(address: str | None, detach: bool) -> "Jobs | None":
+def _jobs_client(address: str | None, detach: bool) -> "Jobs | None":
     if address and is_remote(address):
         from aro_cluster.tune.cluster.jobs_client import Jobs
 
@@ -155,13 +160,13 @@ def _jobs_at(address: str | None, detach: bool) -> "Jobs | None":
     return None
 
 
-def _launch(ownership: Ownership, address: str | None, jobs: "Jobs | None", detach: bool) -> Results:
-    run = ownership.run
-    if jobs:
-        launching.submit(ownership, jobs, detach)
+def _launch(driver: Driver, address: str | None, client: "Jobs | None", detach: bool) -> Results:
+    run = driver.run
+    if client:
+        launching.submit(driver, client, detach)
         run = Run.open(run.store.location)
     else:
-        launching.run_here(ownership, address)
+        launching.run_here(driver, address)
     if run.over and not run.complete:
         spent = "The time is up" if run.out_of_time else "The budget is spent"
         raise AroError(f"{spent}, and no trial completed. `aro status` shows the causes.")

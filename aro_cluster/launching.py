@@ -1,4 +1,4 @@
-"""Driving a run to its end, in this process or as a job on a cluster."""
+"""Drives a run to its end, in this process or as a job on a cluster."""
 
 import shlex
 from typing import TYPE_CHECKING
@@ -8,11 +8,12 @@ import msgspec
 from aro_cluster.display.output import note
 from aro_cluster.display.progress import live_progress
 from aro_cluster.driver.creation import refuse_missing_extra
-from aro_cluster.driver.ownership import Ownership, StopRequested
+from aro_cluster.driver.driver import Driver
+from aro_cluster.driver.lease import StopRequested
 from aro_cluster.run.heartbeat import live_heartbeat
 from aro_cluster.run.log import LogReader
 from aro_cluster.run.state import DATA_FOLDER, Run
-from aro_cluster.run.submissions import Submission, read_submission, submission_key
+from aro_cluster.run.submissions import Submission, submission_key
 from aro_cluster.trainers.kinds import objective_of
 from aro_datasets.errors import AroError, StoreError
 
@@ -21,57 +22,51 @@ if TYPE_CHECKING:
     from aro_cluster.tune.cluster.preflight import Needs
 
 
-def run_here(ownership: Ownership, address: str | None, needs: "Needs | None" = None) -> None:
-    run, spec = ownership.run, ownership.run.spec
+def run_here(driver: Driver, address: str | None, needs: "Needs | None" = None) -> None:
+    """Drives the run from this process, on a private Ray or on the cluster at `address`."""
+    run, spec = driver.run, driver.run.spec
     try:
-        with ownership, live_progress(ownership) as refresh:
+        with driver, live_progress(run, driver.log, driver.progress) as refresh:
             if not run.over:
-                from aro_cluster.tune.driver import drive
+                from aro_cluster.tune.driver import run_tuner
 
                 refuse_missing_extra(run.strategy)
-                ownership.log.add(
+                driver.log.add(
                     f"{'Resuming' if run.started else 'Searching'}: {len(run.search.space)} hyperparameters of "
                     f"{spec.model or spec.trainer}, {spec.epochs} epochs at {spec.imgsz} px, by {run.strategy}."
                 )
                 refresh()
-                needs = needs or (_needs(ownership) if address else None)
-                drive(ownership, objective_of(run), address, refresh, needs)
+                needs = needs or (_needs(driver) if address else None)
+                run_tuner(driver, objective_of(run), address, refresh, needs)
     except KeyboardInterrupt as interruption:
-        note(ownership.last_words(interruption))
+        note(driver.ending_message(interruption))
         raise
     except StoreError as error:
         raise StoreError(f"{error}\nNo finished trial is lost. Go on with: {run.resume_command()}") from error
 
 
-def submitted_ownership(location: str, driver_id: str) -> Ownership:
-    run = Run.open(location)
-    if not (submission := read_submission(run.store, driver_id)):
-        raise AroError("The search was stopped before its job began.")
-    return Ownership.as_submitted(run, submission)
-
-
-def submit(ownership: Ownership, jobs: "Jobs", detach: bool) -> None:
-    """Returns when the search has ended, or with `detach` when the cluster has passed its checks."""
-    store, driver = ownership.run.store, ownership.driver
-    store.write(submission_key(driver.id), msgspec.json.encode(Submission(driver, ownership.force)))
+def submit(driver: Driver, client: "Jobs", detach: bool) -> None:
+    """Has a job drive the run, and follows its log to the end, or with `detach` until the nodes are checked."""
+    store, record = driver.run.store, driver.record
+    store.write(submission_key(record.id), msgspec.json.encode(Submission(record, driver.force)))
     place = shlex.quote(store.location)
     goes_on = f"The search goes on. Follow it with `aro logs --follow {place}`, or end it with `aro stop {place}`."
     try:
-        job = jobs.submit(driver.id, _needs(ownership))
+        job = client.submit(record.id, _needs(driver))
     except BaseException:
-        store.delete(submission_key(driver.id))
+        store.delete(submission_key(record.id))
         raise
-    note(f"Submitted job {job} to {jobs.url}.")
-    elsewhere = msgspec.structs.replace(driver, host="")
+    note(f"Submitted job {job} to {client.url}.")
+    elsewhere = msgspec.structs.replace(record, host="")  # Our process id says nothing about the job's.
 
     def is_checked() -> bool:
         heartbeat = live_heartbeat(store, elsewhere)
         return bool(heartbeat and heartbeat.checked)
 
-    log = LogReader(store, driver.id)
+    log = LogReader(store, record.id)
     try:
-        log.follow(note, lambda: jobs.has_ended(job) or (detach and is_checked()))
-        ended = jobs.has_ended(job)
+        log.follow(note, lambda: client.has_ended(job) or (detach and is_checked()))
+        ended = client.has_ended(job)
     except KeyboardInterrupt:
         note(goes_on)
         raise
@@ -80,18 +75,19 @@ def submit(ownership: Ownership, jobs: "Jobs", detach: bool) -> None:
     if not ended:
         note(goes_on)
         return
-    store.delete(submission_key(driver.id))
+    store.delete(submission_key(record.id))
     if not (run := Run.open(store.location)).over:
         if log.ending and log.ending.how != "failed":
             raise StopRequested if log.ending.how == "stopped" else KeyboardInterrupt
-        cause = log.ending.cause if log.ending else jobs.failure(job)
-        raise AroError(f"{cause}\nGo on with: {run.resume_command(jobs.url)}")
+        cause = log.ending.cause if log.ending else client.failure(job)
+        raise AroError(f"{cause}\nGo on with: {run.resume_command(client.url)}")
 
 
-def _needs(ownership: Ownership) -> "Needs":
+def _needs(driver: Driver) -> "Needs":
+    """Lists the storage and packages that a cluster's nodes must have for this run."""
     from aro_cluster.tune.cluster.preflight import Needs, requirements
 
-    run = ownership.run
-    shards = (ownership.driver.moved_shards or run.shards).location or run.store.locate(DATA_FOLDER)
+    run = driver.run
+    shards = (driver.record.moved_shards or run.shards).location or run.store.locate(DATA_FOLDER)
     extras = [run.spec.trainer, run.strategy, "timm" if run.spec.backbone else ""]
     return Needs(run.store.location, shards, requirements(extras))

@@ -18,12 +18,11 @@ from click.testing import CliRunner
 
 from aro_cluster.cli import main
 from aro_cluster.driver.assignments import assignment_of
-from aro_cluster.driver.coordinator import Coordinator, OutOfTimeError, check_time
+from aro_cluster.driver.coordinator import OutOfTimeError
 from aro_cluster.driver.creation import create_or_reopen
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.driver.trial import run_trial
-from aro_cluster.run.heartbeat import TrialProgress
-from aro_cluster.run.records import Hardware, TrialEnded
+from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import load_spec
 from aro_datasets.errors import StoreError
 from aro_datasets.storage.store import open_store
@@ -42,7 +41,7 @@ def aro(*arguments, succeeds=True, **options):
 
 
 def invoke(*arguments):
-    """In this process, which is quicker than `aro`."""
+    """Runs a command in this process, which is quicker than `aro`."""
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
@@ -65,7 +64,7 @@ def listening(port):
 
 
 def write_files(root, files):
-    """An image is given as its (width, height). No two are alike."""
+    """Writes the files. An image is given as its (width, height). No two are alike."""
     for number, (name, content) in enumerate(files.items()):
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -178,20 +177,17 @@ class _ToyTraining:
 
 
 def play(run, objective, events=None, **options):
-    """One slot of a search, without Ray. It ends as if killed after that many events."""
-    with Ownership(run, **options) as ownership, suppress(OutOfTimeError):
-        coordinator, count = Coordinator(ownership), itertools.count(1)
+    """Runs a search in one slot, with this thread as its worker. It ends as if killed after that many events."""
+    with Driver(run, **options) as driver, suppress(OutOfTimeError):
+        coordinator, count = driver.coordinator, itertools.count(1)
         while candidate := coordinator.next_trial():
             assignment = assignment_of(run, candidate.trial, threads=1, devices=1)
             with closing(run_trial(objective, assignment, run.store)) as training:
                 for event in training:
                     if next(count) == events:
                         return run
-                    if isinstance(event, TrialEnded):
-                        coordinator.ended(event)
-                    elif isinstance(event, TrialProgress):
-                        coordinator.progressed(event)
-                    elif not coordinator.goes_on(event.if_stopped):
+                    goes_on = coordinator.receive(event)
+                    coordinator.check_time()
+                    if not goes_on:
                         break
-                    check_time(run)
     return run

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from aro_cluster.cli.options import EXISTING_FILE, Command, flags_of, run_argument
-from aro_cluster.display.output import duration, note, result
+from aro_cluster.display.output import note, result
+from aro_cluster.run.formatting import duration
 from aro_cluster.run.spec import RunSpec
 
 if TYPE_CHECKING:
@@ -108,8 +109,9 @@ def _required(out: str | None) -> str:
 
 
 def _run(to_its_end: Callable[[], "Results"]) -> None:
+    """Runs a search, and prints its status."""
     from aro_cluster.display.status import status_lines
-    from aro_cluster.driver.ownership import StopRequested
+    from aro_cluster.driver.lease import StopRequested
 
     try:
         results = to_its_end()

@@ -1,4 +1,4 @@
-"""Reading a dataset, with its progress and what was found."""
+"""Reads a dataset, showing its progress and what was found."""
 
 from aro_cluster.display.output import note, progress_bar, table
 from aro_datasets.dataset.shards import open_dataset
@@ -15,7 +15,7 @@ def read_dataset(source: str, splitting: Splitting | None = None) -> Dataset:
 
 
 def announced(dataset: Dataset) -> Dataset:
-    """Refuse a dataset with errors. Of any other, say what it holds, what was corrected, and what leaks."""
+    """Refuses a dataset with errors. Of any other, it says what it holds, what was corrected, and what leaks."""
     dataset.refuse_errors()
     summary = dataset.summary
     counts = ", ".join(f"{each.images} {split}" for split, each in summary.splits.items())

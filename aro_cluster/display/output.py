@@ -1,9 +1,8 @@
-"""Results go to standard output, and progress to standard error."""
+"""Prints results to standard output, and progress to standard error."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
 
 import click
 import msgspec
@@ -12,7 +11,7 @@ from aro_datasets.errors import AroError, listed
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not be able to command the terminal."""
+    """Escapes control characters, so that a name from a user's file cannot command the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -29,7 +28,7 @@ def note(text: str) -> None:
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    """A name and then figures, in each row."""
+    """Aligns rows that each hold a name and then figures."""
     first, *widths = (max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True))
     return [
         f"{name!s:{first}}" + "".join(f"{cell!s:>{width + 3}}" for cell, width in zip(cells, widths, strict=True))
@@ -42,20 +41,9 @@ def refuse_unreadable(errors: Sequence[str]) -> None:
         raise AroError(listed("These files were left out:", sorted(errors)))
 
 
-def duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
-
-
-def scores(fitness: float, map50: float | None, map50_95: float | None) -> str:
-    text = f"fitness {fitness:.4f}" if abs(fitness) < 1e9 else f"fitness {fitness:.4g}"
-    if map50 is None or map50_95 is None:
-        return text
-    return f"{text} (mAP50 {map50:.4f}, mAP50-95 {map50_95:.4f})"
-
-
 @contextmanager
 def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """Yields the function that advances it by a count, and may set its total. It shows only on a terminal."""
+    """Shows a bar on a terminal. Yields the function that advances it by a count, and may set its total."""
     from rich.console import Console
     from rich.progress import Progress
 

@@ -1,4 +1,4 @@
-"""What to train next, and what to make of each result. Every decision reaches the journal first."""
+"""Chooses the trials, and records what becomes of them. Every decision reaches the journal first."""
 
 import math
 import time
@@ -9,10 +9,11 @@ from contextlib import suppress
 import numpy as np
 from msgspec.structs import replace
 
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.trial import AtCheckpoint, Event, Notice
 from aro_cluster.run.checkpoints import DamagedCheckpointError, load_checkpoint
-from aro_cluster.run.heartbeat import TrialProgress
-from aro_cluster.run.log import ending_line
+from aro_cluster.run.formatting import duration, scores
+from aro_cluster.run.heartbeat import Progress, TrialProgress
+from aro_cluster.run.log import Log
 from aro_cluster.run.pace import epoch_seconds
 from aro_cluster.run.records import Planned, TimeRanOut, TrialEnded, TrialPassed, TrialStarted, TrialStatus
 from aro_cluster.run.state import Run
@@ -35,22 +36,18 @@ def trial_seed(run_seed: int, trial: int) -> int:
     return int(np.random.SeedSequence([run_seed, trial], spawn_key=[1]).generate_state(1)[0])
 
 
-def check_time(run: Run) -> None:
-    if _seconds_left(run) <= 0 and not run.search.finished:
-        run.record(TimeRanOut(time.time()))
-        raise OutOfTimeError
-
-
-def _seconds_left(run: Run) -> float:
-    return (run.time_limit or math.inf) - run.seconds_used(time.time())
-
-
 class Coordinator:
-    def __init__(self, ownership: Ownership, per_gpu: int = 1) -> None:
-        self._ownership, self.per_gpu = ownership, per_gpu
+    """Makes the driver's decisions: which trial is next, whether it goes on, and when a failure counts.
+
+    It runs nothing. Its caller starts the trials, and passes their events to `receive`.
+    """
+
+    def __init__(self, run: Run, log: Log, progress: Progress) -> None:
+        self.run, self._log, self._progress = run, log, progress
+        self.per_gpu = 1
+        """How many places a GPU has for trials."""
         self._places: dict[int, int] = {}
         self._waiting_for_room: set[int] = set()
-        self.run = run = ownership.run
         self._interrupted = deque(sorted(run.search.running))
         self._first_trials = [*self._interrupted, *range(len(run.started), len(run.started) + FIRST_FAILURES)]
         del self._first_trials[FIRST_FAILURES:]
@@ -59,12 +56,12 @@ class Coordinator:
         self._retry_defaults = len(run.ended) >= FIRST_FAILURES and not self.run.any_sound and not defaults_waiting
         self._failures: list[TrialEnded] = []
         self._deaths: dict[int, list[str | None]] = defaultdict(list)
-        """The node of each, since the trial last got further."""
+        """The nodes on which a trial's workers have died since it last got further."""
         self._hangs: Counter[int] = Counter()
         self._furthest: Counter[int] = Counter()
 
     def next_trial(self) -> Candidate | None:
-        """An interrupted trial, or else a new one. None means that there is none to start yet."""
+        """Starts an interrupted trial again, or else a new one. Returns None if there is none to start yet."""
         search = self.run.search
         if self._interrupted:
             candidate = search.running[self._interrupted.popleft()]
@@ -74,9 +71,28 @@ class Coordinator:
             candidate = search.ask_given(0) if self._retry_defaults else proposed
             self._retry_defaults = False
             self.run.record(TrialStarted(candidate, trial_seed(self.run.spec.seed, candidate.trial), time.time()))
-        self._ownership.running[candidate.trial] = TrialProgress(candidate.trial)
-        self._ownership.publish_soon()
+        self._progress.running[candidate.trial] = TrialProgress(candidate.trial)
+        self._progress.changed = True
         return candidate
+
+    def receive(self, event: Event) -> bool:
+        """Acts on what a running trial reports. Returns False if the trial is to be stopped."""
+        match event:
+            case AtCheckpoint():
+                return self._goes_on(event.if_stopped)
+            case TrialProgress():
+                self.progressed(event)
+            case TrialEnded():
+                self.ended(event)
+            case Notice():
+                self._log.add(event.text)
+        return True
+
+    def check_time(self) -> None:
+        """Raises OutOfTimeError, and records it, once the run's time limit has passed."""
+        if self._seconds_left() <= 0 and not self.run.search.finished:
+            self.run.record(TimeRanOut(time.time()))
+            raise OutOfTimeError
 
     def places(self, trial: int) -> int:
         """How many of its GPU's places the trial takes."""
@@ -90,13 +106,13 @@ class Coordinator:
 
     def progressed(self, progress: TrialProgress) -> None:
         self._waiting_for_room.discard(progress.trial)
-        self._ownership.running[progress.trial] = progress
+        self._progress.running[progress.trial] = progress
         if progress.epochs > self._furthest[progress.trial]:
             self._furthest[progress.trial] = progress.epochs
             self._deaths.pop(progress.trial, None)
 
-    def goes_on(self, if_stopped: TrialEnded) -> bool:
-        """The decision at a checkpoint. A trial that comes to it again, after an interruption, has passed."""
+    def _goes_on(self, if_stopped: TrialEnded) -> bool:
+        """Decides whether a trial stops early. One that has passed this epoch before an interruption goes on."""
         search, trial, epoch = self.run.search, if_stopped.trial, len(if_stopped.curve)
         if not search.awaits(trial, epoch):
             return True
@@ -109,6 +125,7 @@ class Coordinator:
         return False
 
     def ended(self, trial: TrialEnded) -> None:
+        """Records a trial's end, or gives it more of its GPU. Raises if too many trials have failed."""
         places = self.places(trial.trial)
         if trial.status == "failed" and places < self.per_gpu:
             # Its neighbours may be to blame, so a failure counts only on a GPU of its own.
@@ -116,9 +133,9 @@ class Coordinator:
             return
         self._waiting_for_room.discard(trial.trial)
         self.run.record(replace(trial, time=time.time()))  # The worker's clock may be ahead of ours.
-        del self._ownership.running[trial.trial]
-        self._ownership.publish_soon()
-        self._ownership.log.add(ending_line(trial, self.run.started[trial.trial].candidate))
+        del self._progress.running[trial.trial]
+        self._progress.changed = True
+        self._log.add(_ending_line(trial, self.run.started[trial.trial].candidate))
         self._failures = [*self._failures, trial] if trial.broke else []
         if self.run.any_sound:
             if sum(each.status != "diverged" for each in self._failures) >= FAILURES_IN_A_ROW:
@@ -131,32 +148,30 @@ class Coordinator:
     def worker_died(
         self, trial: int, cause: str, node: str | None = None, lost: Container[str | None] = ()
     ) -> None:
-        """The trial goes on from its checkpoint, unless it keeps dying without getting further.
+        """Queues the trial to go on from its checkpoint, or fails it if it keeps dying without getting further.
 
         A death on a node that is `lost` is not the trial's fault. Ray may learn of the loss only later.
         """
         self._deaths[trial].append(node)
         deaths = sum(each not in lost for each in self._deaths[trial])
         if deaths < WORKER_DEATHS:
-            self._ownership.log.add(f"Trial {trial} lost its worker, and will go on from its checkpoint.")
+            self._log.add(f"Trial {trial} lost its worker, and will go on from its checkpoint.")
             self._requeue(trial, self.per_gpu if deaths == WORKER_DEATHS - 1 else self.places(trial))
         else:
             self._give_up(trial, "failed", f"Its worker died {WORKER_DEATHS} times at the same point. {cause}")
 
     def hung(self, trial: int, silence: float) -> None:
-        """The machine may be to blame, so the trial has a second try."""
+        """Queues the trial again, since the machine may be to blame. A second hang ends it."""
         self._hangs[trial] += 1
         if self._hangs[trial] < HANGS:
-            self._ownership.log.add(
-                f"Trial {trial} was silent for {silence:.0f} s, and will go on from its checkpoint."
-            )
+            self._log.add(f"Trial {trial} was silent for {silence:.0f} s, and will go on from its checkpoint.")
             self._requeue(trial, self.per_gpu)
         else:
             cause = f"It hung {HANGS} times, last for {silence:.0f} s after epoch {self._furthest[trial]}."
             self._give_up(trial, "timed_out", cause)
 
     def hand_back(self, trial: int) -> None:
-        """For a reason that has nothing to do with the trial."""
+        """Queues the trial again, for a reason that is not held against it."""
         self._requeue(trial, self.places(trial))
 
     def _give_up(self, trial: int, status: TrialStatus, cause: str) -> None:
@@ -167,30 +182,33 @@ class Coordinator:
         self.ended(TrialEnded(trial, status, curve, time.time(), hardware, redacted(cause)))
 
     def _ask(self) -> Candidate | None:
-        """Under a time limit, the plan follows the pace until the proof begins."""
-        run, search, ownership = self.run, self.run.search, self._ownership
+        """Brings the plan up to date, and asks the search. Under a time limit, the plan follows the pace."""
+        run, search, progress = self.run, self.run.search, self._progress
         on_plateau = 0 < run.spec.plateau * search.epochs <= search.spent - run.spent_at_record
         if run.planned and on_plateau:
             if search.room >= search.epochs:
-                ownership.log.add(f"No new best in {run.spec.plateau} trainings, so the search ends here.")
+                self._log.add(f"No new best in {run.spec.plateau} trainings, so the search ends here.")
                 run.record(Planned(search.spent, search.next_proof, time.time()))
         elif not run.planned or (run.time_limit and not search.closed):
-            pace = run.time_limit and epoch_seconds(run, ownership.running.values())
-            time_left = TimeLeft(max(ownership.slots, 1), max(_seconds_left(run), 0) / pace) if pace else None
+            pace = run.time_limit and epoch_seconds(run, progress.running.values())
+            time_left = TimeLeft(max(progress.slots, 1), max(self._seconds_left(), 0) / pace) if pace else None
             limit, proof = plan_of(search, run.budget, run.spec.proof_epochs, time_left)
             if not run.planned or (limit, proof) != (search.limit, search.next_proof):
                 run.record(Planned(limit, proof, time.time()))
         return search.ask()
 
+    def _seconds_left(self) -> float:
+        return (self.run.time_limit or math.inf) - self.run.seconds_used(time.time())
+
     def _requeue(self, trial: int, places: int) -> None:
-        del self._ownership.running[trial]
+        del self._progress.running[trial]
         self._interrupted.append(trial)
         self._places[trial] = min(places, self.per_gpu)
         if self._places[trial] > 1:  # New trials would keep taking the places that it needs.
             self._waiting_for_room.add(trial)
 
     def _awaiting_first_success(self) -> bool:
-        """Fast failures must not use up the budget while the slower first trials are still to be judged."""
+        """Whether to hold new trials back, so that fast failures do not use up the budget before any result."""
         all_begun = all(number in self.run.started for number in self._first_trials)
         return all_begun and len(self._failures) >= FAILURES_IN_A_ROW and not self.run.any_sound
 
@@ -200,3 +218,12 @@ class Coordinator:
             listed(f"{reason}, so the search has stopped:", causes)
             + "\n`aro status --json` has the tracebacks. Mend the cause and use `aro resume`, or search anew."
         )
+
+
+def _ending_line(trial: TrialEnded, candidate: Candidate) -> str:
+    origins = {"given": "defaults", "proof": f"trial {candidate.parent} on a fresh seed"}
+    name = f"Trial {trial.trial} ({origins.get(candidate.move, candidate.move)})"
+    if trial.fitness is None:
+        return f"{name} {trial.status}: {trial.cause}"
+    figures = scores(trial.fitness, trial.final("map50"), trial.final("map50_95"))
+    return f"{name}: {figures} in {duration(trial.seconds)}"

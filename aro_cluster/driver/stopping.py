@@ -1,4 +1,4 @@
-"""Stopping a run from any machine that can reach it."""
+"""Stops a run from any machine that can reach it."""
 
 import time
 
@@ -11,7 +11,7 @@ _LONGEST_WAIT_SECONDS = 60
 
 
 def stop(run: Run) -> bool:
-    """Returns once the driver has gone. False if there was nothing to stop."""
+    """Stops the run's driver and waiting jobs, and waits for them. Returns False if there were none."""
     store, submissions = run.store, waiting_submissions(run.store)
     drivers = [each.driver for each in submissions]
     if run.driver and live_heartbeat(store, run.driver):

@@ -1,4 +1,4 @@
-"""Which trials have hung, each judged by its own pace."""
+"""Finds the trials that have hung, judging each by its own pace."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ class _Watched:
 
 
 class Watchdog:
-    """Its clock runs only while it is ticked, so a driver that waited or slept blames no trial."""
+    """Times the silence of each trial.
+
+    Its clock runs only while it is ticked, so a driver that waited or slept blames no trial.
+    """
 
     def __init__(self, least_seconds: float) -> None:
         self._least, self._now = least_seconds, 0.0
@@ -38,7 +41,7 @@ class Watchdog:
         self._watched.pop(trial, None)
 
     def tick(self, seconds: float) -> dict[int, float]:
-        """The trials that have hung, with their silence. They are forgotten."""
+        """Moves the clock on. Returns the trials that have hung, with their silence, and forgets them."""
         self._now += min(seconds, _LONGEST_TICK)
         silences = {trial: self._now - each.heard for trial, each in self._watched.items()}
         hung = {

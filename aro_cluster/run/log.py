@@ -1,4 +1,4 @@
-"""What each driver had to say, and how it ended, kept with the run."""
+"""Writes and follows the logs of a run's drivers, which are stored with the run."""
 
 import math
 import time
@@ -8,11 +8,9 @@ from typing import Literal
 
 import msgspec
 
-from aro_cluster.display.output import duration, scores
 from aro_cluster.run.heartbeat import fresh_heartbeat, fresh_heartbeat_key
-from aro_cluster.run.records import DriverStarted, TrialEnded
+from aro_cluster.run.records import DriverStarted
 from aro_cluster.run.submissions import waiting_submissions
-from aro_cluster.search.history import Candidate
 from aro_datasets.redaction import redacted
 from aro_datasets.storage.store import Store
 
@@ -27,7 +25,7 @@ class Ending(msgspec.Struct, frozen=True):
     how: Literal["stopped", "interrupted", "failed"]
     cause: str
     log_bytes: int
-    """The size of its log before its last words."""
+    """The size of its log before the line that gives the cause."""
 
 
 def ending_key(driver_id: str) -> str:
@@ -35,7 +33,7 @@ def ending_key(driver_id: str) -> str:
 
 
 def new_log_key(store: Store, driver: DriverStarted) -> str:
-    """Sorts after the run's other logs, whatever the drivers' clocks say."""
+    """Makes a key that sorts after the run's other logs, whatever the drivers' clocks say."""
     return f"{_FOLDER}/driver-{len(_log_names(store)):06d}-{driver.id}.txt"
 
 
@@ -44,6 +42,8 @@ def _log_names(store: Store, driver_id: str = "") -> list[str]:
 
 
 class Log:
+    """A driver's messages with their times, in memory. Secrets are removed as they are added."""
+
     def __init__(self) -> None:
         self.lines: list[tuple[float, str]] = []
 
@@ -65,6 +65,7 @@ class LogReader:
         self.ending: Ending | None = None
 
     def follow(self, show: Callable[[str], None], is_over: Callable[[], bool]) -> None:
+        """Shows each line, old and new, until `is_over` says so."""
         over = False
         while not over:
             over = is_over()
@@ -74,7 +75,7 @@ class LogReader:
             time.sleep(0 if over else _FOLLOW_SECONDS)
 
     def _growing(self, over: bool) -> list[str]:
-        """The latest log, and any that have appeared since."""
+        """Names the latest log, and any that have appeared since."""
         names = list(self._bytes_read)[-1:]
         if over or not names or time.monotonic() - self._listed >= _LISTING_SECONDS:
             self._listed = time.monotonic()
@@ -93,7 +94,7 @@ class LogReader:
 
 
 class Activity:
-    """Whether any driver is at work or on its way. While one lives, asking takes one request."""
+    """Tells whether any driver is at work or on its way. While one lives, asking takes one request."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -106,12 +107,3 @@ class Activity:
         waiting = waiting_submissions(self._store)
         self._heartbeat_key = fresh_heartbeat_key(self._store)
         return not (waiting or self._heartbeat_key)
-
-
-def ending_line(trial: TrialEnded, candidate: Candidate) -> str:
-    origins = {"given": "defaults", "proof": f"trial {candidate.parent} on a fresh seed"}
-    name = f"Trial {trial.trial} ({origins.get(candidate.move, candidate.move)})"
-    if trial.fitness is None:
-        return f"{name} {trial.status}: {trial.cause}"
-    figures = scores(trial.fitness, trial.final("map50"), trial.final("map50_95"))
-    return f"{name}: {figures} in {duration(trial.seconds)}"

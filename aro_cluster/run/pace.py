@@ -11,7 +11,7 @@ _RECENT_TRIALS = 20
 
 
 def epoch_seconds(run: Run, running: Collection[TrialProgress]) -> float | None:
-    """In one slot, lately: the hardware may have changed."""
+    """The seconds that an epoch takes in one slot. Only recent trials count, since the hardware may change."""
     recent = list(itertools.islice(reversed(run.ended.values()), _RECENT_TRIALS))
     epochs = sum(map(run.cost, recent)) + sum(each.epochs for each in running)
     seconds = sum(each.seconds for each in recent) + sum(each.seconds for each in running)
@@ -19,6 +19,7 @@ def epoch_seconds(run: Run, running: Collection[TrialProgress]) -> float | None:
 
 
 def seconds_left(run: Run, running: Collection[TrialProgress], slots: int) -> float | None:
+    """Estimates the time until the search and its proof have ended."""
     if (pace := epoch_seconds(run, running)) is None:
         return None
     search, length = run.search, run.spec.epochs

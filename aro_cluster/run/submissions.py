@@ -1,4 +1,4 @@
-"""A job that has been sent to a cluster, and has not yet taken the run over. Deleting its record withdraws it."""
+"""Records of the jobs that have been sent to a cluster, and have not yet taken the run over."""
 
 import msgspec
 
@@ -11,8 +11,10 @@ _LAPSES_AFTER_SECONDS = 900
 
 
 class Submission(msgspec.Struct, frozen=True):
+    """Tells a job how to drive the run. Deleting it withdraws the job."""
+
     driver: DriverStarted
-    """As it would have been on the machine that submitted."""
+    """The record that the submitting machine would have written as the driver."""
     force: bool
 
 

@@ -1,4 +1,4 @@
-"""How far the open trials had got when their driver left. Like a heartbeat, it only advises."""
+"""Keeps how far the open trials had got when their driver left. It is only shown, and decides nothing."""
 
 from contextlib import suppress
 
@@ -11,7 +11,7 @@ _KEY = "unfinished.json"
 
 
 def save_progress(run: Run, heartbeat: Heartbeat) -> None:
-    """For a driver that leaves."""
+    """Stores the open trials' progress as a driver leaves."""
     if run.search.running:
         run.store.write(_KEY, msgspec.json.encode(_merged(run, [heartbeat, *_stored(run)])))
     else:
@@ -19,12 +19,12 @@ def save_progress(run: Run, heartbeat: Heartbeat) -> None:
 
 
 def last_progress(run: Run) -> Heartbeat:
-    """Of a run without a driver."""
+    """Reads the open trials' progress in a run that has no driver."""
     return _merged(run, _stored(run) if run.search.running else [])
 
 
 def _stored(run: Run) -> list[Heartbeat]:
-    """A driver that was killed has left its heartbeat."""
+    """Reads the saved progress, and the heartbeat that a killed driver has left."""
     found = []
     for key in [_KEY, *([heartbeat_key(run.driver)] if run.driver else [])]:
         with suppress(msgspec.DecodeError):

@@ -1,4 +1,4 @@
-"""How many trials the cluster can run now, as its nodes come and go."""
+"""Counts the trials that the cluster can run now, as its nodes come and go."""
 
 import dataclasses
 import math
@@ -6,10 +6,14 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import NoReturn
 
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.lease import Lease
+from aro_cluster.run.heartbeat import Progress
+from aro_cluster.run.log import Log
+from aro_cluster.run.state import Run
 from aro_cluster.trainers import Objective
 from aro_cluster.tune.cluster import preflight
 from aro_cluster.tune.cluster.autoscaler import Requests, has_autoscaler
+from aro_cluster.tune.cluster.faults import NodeFault
 from aro_cluster.tune.cluster.launches import FailedLaunches
 from aro_cluster.tune.cluster.nodes import Nodes
 from aro_cluster.tune.cluster.placing import among
@@ -17,7 +21,6 @@ from aro_cluster.tune.cluster.preflight import Needs
 from aro_cluster.tune.cluster.resources import Share, divide
 from aro_cluster.tune.gpu_hosts import GpuHosts
 from aro_cluster.tune.gpu_packings import GpuPackings
-from aro_cluster.tune.messages import NodeFault
 from aro_datasets.errors import AroError, listed
 from aro_datasets.host.environment import seconds
 
@@ -33,21 +36,27 @@ _NO_WORKER = (
 
 
 class Capacity:
-    """`needs` is None for the private Ray, whose one node is this machine."""
+    """Sizes the trials to the usable nodes, and asks the autoscaler for more nodes.
 
-    def __init__(self, ownership: Ownership, objective: Objective, needs: Needs | None) -> None:
-        self._ownership, self._objective, self._needs = ownership, objective, needs
-        self._most = ownership.driver.slots
+    `needs` is None for the private Ray, whose one node is this machine.
+    """
+
+    def __init__(
+        self, run: Run, lease: Lease, log: Log, progress: Progress, objective: Objective, needs: Needs | None
+    ) -> None:
+        self._run, self._lease, self._log, self._progress = run, lease, log, progress
+        self._objective, self._needs = objective, needs
+        self._most = run.driver.slots if run.driver else None
         self._autoscaled = needs is not None and has_autoscaler()
         self._launches = FailedLaunches() if self._autoscaled else None
         self._patience = seconds("ARO_NODE_PATIENCE", _PATIENCE_SECONDS)
         self._requests, self._asking = Requests(), True
-        self._packings = GpuPackings(ownership, self.blame)
+        self._packings = GpuPackings(run, log, self._most, self.blame)
         self._kind = _CPU_NODE
         self._roomiest = (0.0, 0.0)
         self._without_since = self._refused_since = math.inf
         self._selected: set[str] = set()
-        self.nodes = Nodes(ownership, objective, needs)
+        self.nodes = Nodes(lease, log, objective, needs)
         self.hosts: GpuHosts | None = None
         self.share, self.slots = Share(0, 0), 0
         self.selector: dict[str, str] = {}
@@ -77,7 +86,7 @@ class Capacity:
             if self._of_kind(nodes.alive):
                 break
             if self._autoscaled and self._requests.can_start(self._kind, on_wait):
-                self._ownership.log.add(f"Waiting for the autoscaler to start a {self._kind_name} node.")
+                self._log.add(f"Waiting for the autoscaler to start a {self._kind_name} node.")
                 break
         else:
             refuse(_NO_WORKER)
@@ -85,6 +94,7 @@ class Capacity:
         self.update(1)
 
     def update(self, demand: int, trial_waits: bool = False) -> None:
+        """Counts the slots again, and asks for nodes for `demand` trials. Raises if none can ever train."""
         self._look()
         self._measure()
         workers = self._resources(self._of_kind(self.nodes.usable, _CPU_NODE))
@@ -103,10 +113,8 @@ class Capacity:
         slots = min(self.share.fitting(workers), self._most or self.share.slots)
         if slots != self.slots and (self._needs or self.slots):
             waiting = "" if slots else " Waiting for nodes."
-            self._ownership.log.add(
-                f"The cluster has room for {slots} trial{'s' * (slots != 1)} at once.{waiting}"
-            )
-        self.slots = self._ownership.slots = slots
+            self._log.add(f"The cluster has room for {slots} trial{'s' * (slots != 1)} at once.{waiting}")
+        self.slots = self._progress.slots = slots
         coming = self.share.fitting(self._resources(self.nodes.undecided))
         self._ask_for(min(self._most or 1, demand) - slots - coming, self.share.request(), trial_waits)
 
@@ -114,7 +122,7 @@ class Capacity:
         """Sets the node aside, unless the store is down for the driver too."""
         cause = fault.cause
         if fault.of_storage:
-            if not self._ownership.publisher.store_answers:
+            if not self._lease.store_answers:
                 return
             cause = (
                 f"A worker could not read or write what it needs: {cause} If the data has moved, "
@@ -134,7 +142,7 @@ class Capacity:
         return "GPU" if self._kind is _GPU_NODE else "CPU"
 
     def _of_kind(self, nodes: Iterable[str], kind: Collection[str] = ()) -> set[str]:
-        """Those that are alive and offer these resources, or else what this search trains on."""
+        """Picks the live nodes that offer the resources in `kind`: by default, those that the search trains on."""
         alive, kind = self.nodes.alive, kind or self._kind
         return {node for node in nodes if node in alive and all(map(alive[node]["Resources"].get, kind))}
 
@@ -144,7 +152,7 @@ class Capacity:
     def _look(self) -> None:
         self.nodes.look()
         for cause in self._launches.news() if self._launches else ():
-            self._ownership.log.add(cause)
+            self._log.add(cause)
 
     def _has_first_node(self) -> bool:
         nodes = self.nodes
@@ -152,18 +160,15 @@ class Capacity:
         self._stop_without_nodes()
         if not self._of_kind(nodes.usable):
             return False
-        if not self._ownership.checked:
-            self._ownership.checked = True
-            self._ownership.publish_soon()
+        if not self._progress.checked:
+            self._progress.checked = self._progress.changed = True
         return not self._measure() and bool(self._of_kind(nodes.usable))
 
     def _ask_for(self, count: int, bundle: dict[str, float], trial_waits: bool = False) -> None:
         nodes, was_asking = self.nodes, self._asking
         self._asking = len(nodes.bad_in_a_row) < _MOST_BAD_IN_A_ROW
         if self._autoscaled and was_asking and not self._asking:
-            self._ownership.log.add(
-                f"{len(nodes.bad_in_a_row)} nodes in a row were bad, so no more are asked for."
-            )
+            self._log.add(f"{len(nodes.bad_in_a_row)} nodes in a row were bad, so no more are asked for.")
         if self._needs:
             avoid = nodes.alive.keys() - nodes.usable
             self._requests.ask_for(max(count, 0) if self._asking else 0, bundle, avoid, trial_waits)
@@ -201,17 +206,17 @@ class Capacity:
         problems = [problem for report in reports for problem in report.problems]
         raise AroError(
             listed("This machine cannot run this search:", [*problems, *more])
-            + f"\nMend that, and go on with: {self._ownership.run.resume_command()}"
+            + f"\nMend that, and go on with: {self._run.resume_command()}"
         )
 
     def _measure(self) -> bool:
-        """Returns whether any type of GPU is still being measured."""
+        """Measures how many trials suit each type of GPU. Returns whether any is still being measured."""
         gpu_nodes = self._of_kind(self.nodes.usable, _GPU_NODE)
         if not (gpu_nodes and self._objective.shares_process):
             return False
         if not self.hosts:
-            self.hosts = GpuHosts(self._objective, self._ownership.run.store.location)
-            self._ownership.log.add("Preparing the GPUs. A first self-check takes minutes if it compiles.")
+            self.hosts = GpuHosts(self._objective, self._run.store.location)
+            self._log.add("Preparing the GPUs. A first self-check takes minutes if it compiles.")
         if self._most and not self._autoscaled:
             return False
         return self._packings.measure(self.hosts, dict(zip(gpu_nodes, self._resources(gpu_nodes), strict=True)))

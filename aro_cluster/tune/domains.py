@@ -1,4 +1,4 @@
-"""From Tune's `param_space` to our parameters, and back to a config."""
+"""Turns Tune's `param_space` into our parameters, and their values back into a config."""
 
 import copy
 import math

@@ -11,15 +11,15 @@ from unittest import mock
 
 from ray import tune
 
-from aro_cluster.driver.coordinator import OutOfTimeError, check_time
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.coordinator import OutOfTimeError
+from aro_cluster.driver.driver import Driver
 from aro_cluster.run.spec import MOST_SLOTS
 from aro_cluster.trainers import Objective
+from aro_cluster.tune.adapter import AdapterScheduler, AdapterSteps, TuneAdapter
 from aro_cluster.tune.capacity import Capacity
 from aro_cluster.tune.cluster.preflight import Needs
 from aro_cluster.tune.cluster.startup import ray_started
-from aro_cluster.tune.run_searcher import Reports, RunScheduler, RunSearcher
-from aro_cluster.tune.supervisor import Supervisor
+from aro_cluster.tune.searcher import AskTellSearcher
 from aro_cluster.tune.trainable import trainable
 from aro_cluster.versions import require_ultralytics
 
@@ -34,40 +34,45 @@ _TUNE_SETTINGS = {
 }
 
 
-def drive(
-    ownership: Ownership,
+def run_tuner(
+    driver: Driver,
     objective: Objective,
     address: str | None = None,
     on_step: Callable[[], None] = lambda: None,
     needs: Needs | None = None,
 ) -> None:
-    """`on_step` is called several times a second, to show progress. A cluster's nodes are checked for `needs`."""
-    run = ownership.run
+    """Starts or joins Ray, waits for a node that meets `needs`, and has a Tuner run the driver's trials.
+
+    `on_step` is called several times a second, to show progress.
+    """
+    run = driver.run
     if needs is None and run.spec.trainer == "ultralytics":
         require_ultralytics()  # It may have changed since the run began, and every trial would fail.
 
     def on_wait() -> None:
-        ownership.check_stop()
-        check_time(run)
+        driver.lease.check()
+        driver.coordinator.check_time()
         on_step()
 
     with ray_started(address), _quiet_tune(), tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        capacity = stack.enter_context(closing(Capacity(ownership, objective, needs)))
+        capacity = stack.enter_context(
+            closing(Capacity(run, driver.lease, driver.log, driver.progress, objective, needs))
+        )
         stack.enter_context(suppress(OutOfTimeError))
         capacity.prepare(on_wait)
-        supervisor = Supervisor(ownership, capacity, on_step)
+        adapter = TuneAdapter(driver.coordinator, driver.lease, driver.log, capacity, on_step)
         function = tune.with_parameters(trainable, objective=objective, run_location=run.store.location)
         tune.Tuner(
             tune.with_resources(function, _placement),
             tune_config=tune.TuneConfig(
-                search_alg=RunSearcher(supervisor),
-                scheduler=RunScheduler(supervisor),
+                search_alg=AskTellSearcher(adapter),
+                scheduler=AdapterScheduler(adapter),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name="aro", storage_path=scratch, verbose=0, callbacks=[Reports(supervisor)]
+                name="aro", storage_path=scratch, verbose=0, callbacks=[AdapterSteps(adapter)]
             ),
         ).fit()
     if not run.over:
@@ -81,7 +86,7 @@ def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 @contextmanager
 def _quiet_tune() -> Iterator[None]:
-    """Tune would print a traceback for each failed trial, whose cause we record and show ourselves."""
+    """Silences Tune, which would print a traceback for each failed trial. We show the cause ourselves."""
     logger = logging.getLogger("ray.tune")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

@@ -16,9 +16,9 @@ from ray.exceptions import RayError, RayTaskError
 from aro_cluster.driver.trial import Event, run_trial
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.trainers import Assignment, Objective
+from aro_cluster.tune.cluster.faults import Damaged, NodeFault, fault_of
 from aro_cluster.tune.cluster.placing import among, on_node
 from aro_cluster.tune.cluster.resources import MOST_PER_GPU
-from aro_cluster.tune.messages import Damaged, NodeFault, fault_of
 from aro_datasets.errors import StoreError, UnusableGpuError
 from aro_datasets.storage.store import worker_store
 
@@ -30,6 +30,8 @@ _MEASUREMENT = -1
 
 
 class _Host:
+    """The actor that trains all trials of one GPU."""
+
     def __init__(self, gpu: Gpu, objective: Objective, run_location: str) -> None:
         os.environ.update(gpu[1])
         self._objective, self._store = objective, worker_store(run_location)
@@ -39,7 +41,7 @@ class _Host:
         return self._objective.trials_at_once(assignment, most)
 
     def advance(self, assignment: Assignment) -> Event:
-        """A trial whose relay died waits here, and goes on when another asks for it."""
+        """Trains up to the trial's next event. If its worker has died, it waits here until another asks."""
         fresh = threading.Lock(), run_trial(self._objective, assignment, self._store)
         lock, events = self._running.setdefault(assignment.trial, fresh)
         with lock:
@@ -53,7 +55,7 @@ class _Host:
 
 
 class _Registry:
-    """It owns the hosts, so that they outlive any worker and end with the driver."""
+    """The actor that starts and owns the hosts, so that they outlive any worker and end with the driver."""
 
     def __init__(self, objective: Objective, run_location: str) -> None:
         self._arguments = objective, run_location
@@ -87,7 +89,7 @@ class _Registry:
 
 
 class GpuHosts:
-    """The driver's handle. Workers find the hosts by its name."""
+    """The driver's control of the hosts. Workers find them by its `name`."""
 
     def __init__(self, objective: Objective, run_location: str) -> None:
         self.name = f"aro-gpu-hosts-{uuid.uuid4().hex}"
@@ -104,7 +106,7 @@ class GpuHosts:
         ray.kill(self._registry)
 
     def end_host_of(self, trial: int) -> None:
-        """A hung thread cannot be ended alone. Its neighbours go on from their checkpoints."""
+        """Kills the trial's host, since a thread cannot be ended alone. Its other trials are resumed."""
         ray.get(self._registry.end_host_of.remote(trial))
 
     def end_measuring_host(self) -> None:
@@ -118,12 +120,13 @@ class GpuHosts:
         ray.get(self._registry.let_go.remote(trial))
 
     def trials_at_once(self, assignment: Assignment, most: int, nodes: Collection[str]) -> Any:
-        """A future of the number, or of a fault, from a GPU of one of these nodes."""
+        """Starts measuring on a GPU of one of these nodes. Returns a future of the number, or of a fault."""
         task = ray.remote(num_gpus=1, num_cpus=0, max_retries=0, label_selector=among(nodes))(_measure)
         return task.remote(self.name, assignment, most)
 
 
 def run_on_host(hosts: str, assignment: Assignment) -> Generator[Event, None, None]:
+    """Has the host of this worker's GPU train the trial, and yields its events."""
     with _own_host(hosts, assignment.trial) as (host, discard):
         try:
             while not isinstance(event := _result(host.advance.remote(assignment)), TrialEnded):
@@ -146,6 +149,7 @@ def _measure(hosts: str, assignment: Assignment, most: int) -> int | NodeFault |
 
 @contextmanager
 def _own_host(hosts: str, trial: int) -> Iterator[tuple[Actor, Callable[[], None]]]:
+    """Yields the host of this worker's GPU, and a function that kills it. An error kills it too."""
     devices = tuple(sorted(item for item in os.environ.items() if item[0].endswith("_VISIBLE_DEVICES")))
     gpu, registry = (ray.get_runtime_context().get_node_id(), devices), ray.get_actor(hosts)
     name: str

@@ -1,4 +1,4 @@
-"""How many trials suit each type of GPU, measured once for each type."""
+"""Measures how many trials at once suit each type of GPU."""
 
 import time
 from collections import defaultdict
@@ -9,11 +9,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from aro_cluster.driver.assignments import defaults_assignment
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.run.log import Log
+from aro_cluster.run.state import Run
+from aro_cluster.tune.cluster.faults import Damaged, NodeFault
 from aro_cluster.tune.cluster.placing import cause_of, ready
 from aro_cluster.tune.cluster.resources import divide
 from aro_cluster.tune.gpu_hosts import GpuHosts
-from aro_cluster.tune.messages import Damaged, NodeFault
 
 _LEAST_ROUNDS = 3
 """Trials that run together cannot learn from each other, so packing leaves the search this many turns."""
@@ -23,8 +24,10 @@ _TYPE = "accelerator_type:"
 
 
 class GpuPackings:
-    def __init__(self, ownership: Ownership, blame: Callable[[NodeFault], None]) -> None:
-        self._ownership, self._blame = ownership, blame
+    """Measures each type of GPU once, in the background. `blame` is told of a node that cannot train."""
+
+    def __init__(self, run: Run, log: Log, most_slots: int | None, blame: Callable[[NodeFault], None]) -> None:
+        self._run, self._log, self._most_slots, self._blame = run, log, most_slots, blame
         self._counts: dict[str, int] = {}
         self._measuring: dict[str, tuple[Any, set[str], float]] = {}
         """The future, the nodes that it may run on, and when it is given up."""
@@ -35,7 +38,7 @@ class GpuPackings:
         return min(self._counts.values(), default=1)
 
     def measure(self, hosts: GpuHosts, nodes: Mapping[str, Mapping[str, float]]) -> bool:
-        """`nodes` has the resources of each usable GPU node. Returns whether to call again for a result."""
+        """Starts and collects measurements on these nodes, given with their resources. True means: call again."""
         by_type = defaultdict(set)
         for node, resources in nodes.items():
             by_type[next((name for name in resources if name.startswith(_TYPE)), "")].add(node)
@@ -51,9 +54,9 @@ class GpuPackings:
                 self._give_up(kind, f"It hung for {_LONGEST_SECONDS} s.")
         for kind in by_type.keys() - self._counts.keys() - self._measuring.keys():
             if by_type[kind]:
-                run, share = self._ownership.run, divide(list(nodes.values()), None)
+                run, share = self._run, divide(list(nodes.values()), None)
                 most = run.likely_trainings // (_LEAST_ROUNDS * share.devices)
-                most = min(most, self._ownership.driver.slots or run.budget)
+                most = min(most, self._most_slots or run.budget)
                 assignment = defaults_assignment(run, share.threads, share.devices, gpu=True)
                 future = hosts.trials_at_once(assignment, most, by_type[kind])
                 self._measuring[kind] = future, by_type[kind], time.monotonic() + _LONGEST_SECONDS
@@ -76,7 +79,7 @@ class GpuPackings:
 
     def _give_up(self, kind: str, cause: str) -> None:
         self._counts[kind] = 1
-        self._ownership.log.add(
+        self._log.add(
             f"Measuring how many trials suit one {kind.removeprefix(_TYPE) or 'GPU'} failed, so each GPU runs "
             f"one at a time. {cause}"
         )

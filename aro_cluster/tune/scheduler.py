@@ -5,7 +5,7 @@ from typing import Any
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
-from aro_cluster.tune.searcher import AROSearch
+from aro_cluster.tune.searcher import AROSearch, MemorySearch
 
 
 class AROScheduler(FIFOScheduler):
@@ -25,20 +25,20 @@ class AROScheduler(FIFOScheduler):
         self._max_t, self._time_attr = max_t, time_attr
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        _searcher_of(tune_controller).count_epochs(self._max_t, self._time_attr)
+        _search_of(tune_controller).count_epochs(self._max_t, self._time_attr)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        return self.CONTINUE if _searcher_of(tune_controller).goes_on(trial.trial_id, result) else self.STOP
+        return self.CONTINUE if _search_of(tune_controller).goes_on(trial.trial_id, result) else self.STOP
 
     def debug_string(self) -> str:
         return "Using AROScheduler."
 
 
-def _searcher_of(tune_controller: Any) -> AROSearch:
-    """Looked up each time, because `Tuner.restore` would give a kept reference a copy of its own."""
+def _search_of(tune_controller: Any) -> MemorySearch:
+    """Finds the Tuner's search. A kept reference would not do: `Tuner.restore` would give it a copy."""
     searcher = tune_controller.search_alg
     while hasattr(searcher, "searcher"):
         searcher = searcher.searcher
     if not isinstance(searcher, AROSearch):
         raise ValueError("AROScheduler needs an AROSearch as the TuneConfig's search_alg.")
-    return searcher
+    return searcher.source

@@ -1,9 +1,10 @@
-"""Artificial Rabbits Optimization as a Ray Tune searcher."""
+"""Our Ray Tune searcher. `aro search` gives it a stored run's trials, and `AROSearch` a search in memory."""
 
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from ray import cloudpickle
 from ray.tune.result import DEFAULT_METRIC, DONE
@@ -11,14 +12,144 @@ from ray.tune.search import Searcher
 from ray.tune.utils import flatten_dict
 
 from aro_cluster.search import DEFAULT_POPULATION, StrategyName
-from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import STRATEGIES, Search
 from aro_cluster.search.space import Space
 from aro_cluster.search.stopping import checkpoints_for
 from aro_cluster.tune.domains import ParamSpace
 
 
-class AROSearch(Searcher):
+class TrialSource(Protocol):
+    """Proposes trials and learns how they ended, by Tune's ids."""
+
+    @property
+    def finished(self) -> bool:
+        """Whether it will never propose another. Read only when `ask` has given none."""
+
+    def ask(self, trial_id: str) -> dict[str, Any] | None:
+        """Returns a trial's config, or None if there is none to start now."""
+
+    def tell(self, trial_id: str, result: Mapping[str, Any], failed: bool) -> None:
+        """Takes the last result of a trial that has ended, flattened."""
+
+
+Source = TypeVar("Source", bound=TrialSource)
+
+
+class AskTellSearcher(Searcher, Generic[Source]):
+    """Gives Tune the trials of a source."""
+
+    def __init__(self, source: Source, metric: str | None = None, mode: str | None = None) -> None:
+        super().__init__(metric=metric, mode=mode)
+        self.source = source
+
+    def suggest(self, trial_id: str) -> Any:
+        return self.source.ask(trial_id) or (self.FINISHED if self.source.finished else None)
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        self.source.tell(trial_id, flatten_dict(result or {}), error)
+
+    def get_state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).write_bytes(cloudpickle.dumps(self.get_state()))
+
+    def restore(self, checkpoint_path: str) -> None:
+        self.set_state(cloudpickle.loads(Path(checkpoint_path).read_bytes()))
+
+
+@dataclass
+class MemorySearch:
+    """The trials of a plain Tuner, from a search that lives in memory. `AROSearch` explains the fields."""
+
+    metric: str | None
+    mode: str | None
+    budget: int
+    seed: int
+    points: list[Mapping[str, Any]]
+    population: int
+    strategy: StrategyName
+    search: Search | None = None
+    _time_attr: str | None = None
+    _trials: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        # Without a scheduler every trial costs the same, so none can leave budget for another.
+        return self._time_attr is None or (self.search is not None and self.search.finished)
+
+    def set_space(self, space: Mapping[str, Any]) -> None:
+        self._space = ParamSpace(space)
+        self.search = self._new_search(epochs=1)
+
+    def ask(self, trial_id: str) -> dict[str, Any] | None:
+        if self.search is None:
+            raise ValueError("AROSearch has no space. Pass it one, or give the Tuner a param_space.")
+        if self.mode not in ("max", "min"):
+            raise ValueError('AROSearch needs mode "max" or "min". Pass it here or in the TuneConfig.')
+        if not (candidate := self.search.ask()):
+            return None
+        self.search.start(candidate)
+        self._trials[trial_id] = candidate.trial
+        return self._space.config(candidate.values)
+
+    def tell(self, trial_id: str, result: Mapping[str, Any], failed: bool) -> None:
+        trial = self._trials.pop(trial_id, None)
+        if trial is not None and self.search is not None:
+            cost = min(int(result[self._time_attr]), self.search.epochs) if self._time_attr in result else None
+            self.search.tell(trial, None if failed else self._score(result), cost)
+
+    def count_epochs(self, epochs: int, time_attr: str) -> None:
+        """Counts the budget in epochs from now on. Tune introduces a scheduler only after the first suggestion."""
+        if self._time_attr is None and self.search is not None:
+            self._time_attr, begun = time_attr, self.search.running.values()
+            self.search = self._new_search(epochs)
+            for candidate in begun:
+                self.search.start(candidate)
+
+    def goes_on(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Decides whether a trial goes on. If it skips a deciding epoch, its next result counts for it."""
+        search, trial = self.search, self._trials.get(trial_id)
+        if search is None or trial is None or self._time_attr is None or self._time_attr not in result:
+            return True
+        epoch, score = int(result[self._time_attr]), self._score(result)
+        if epoch >= search.epochs:
+            return False
+        for checkpoint in search.checkpoints:
+            # The last result of a trainable that has ended is final, however early.
+            if (
+                checkpoint <= epoch
+                and score is not None
+                and not result.get(DONE)
+                and search.awaits(trial, checkpoint)
+            ):
+                search.observe(trial, checkpoint, score)
+                if not search.goes_on(trial, checkpoint):
+                    search.tell(self._trials.pop(trial_id), None, epoch, stopped=True)
+                    return False
+        return True
+
+    def _new_search(self, epochs: int) -> Search:
+        return Search(
+            Space(self._space.parameters),
+            budget=self.budget,
+            population=self.population,
+            seed=self.seed,
+            given=[self._space.values(point) for point in self.points],
+            strategy=STRATEGIES[self.strategy],
+            epochs=epochs,
+            checkpoints=checkpoints_for(epochs),
+        )
+
+    def _score(self, result: Mapping[str, Any]) -> float | None:
+        score = result.get(self.metric or DEFAULT_METRIC)
+        return None if score is None else float(score) * (1 if self.mode == "max" else -1)
+
+
+class AROSearch(AskTellSearcher[MemorySearch]):
     """Searches `tune.*` domains for any trainable. No worker waits for a generation to end.
 
     Args:
@@ -44,117 +175,20 @@ class AROSearch(Searcher):
         population: int = DEFAULT_POPULATION,
         strategy: StrategyName = "aro",
     ) -> None:
-        super().__init__(metric=metric, mode=mode)
         if strategy not in STRATEGIES:
             raise ValueError(f"strategy must be one of {list(STRATEGIES)}, not {strategy!r}.")
-        self._budget, self._population, self._strategy = budget, population, strategy
-        self._time_attr: str | None = None
-        self._seed = secrets.randbits(64) if seed is None else seed
-        self._points = list(points_to_evaluate or [])
-        self._search: Search | None = None
-        self._trials: dict[str, int] = {}
+        seed, points = secrets.randbits(64) if seed is None else seed, list(points_to_evaluate or [])
+        super().__init__(MemorySearch(metric, mode, budget, seed, points, population, strategy), metric, mode)
         if space:
-            self._set_space(space)
+            self.source.set_space(space)
 
     def set_search_properties(
         self, metric: str | None, mode: str | None, config: dict[str, Any], **spec: Any
     ) -> bool:
-        self._metric, self._mode = self._metric or metric, self._mode or mode
-        if self._search is None:
-            self._set_space(config)
+        source = self.source
+        source.metric, source.mode = self._metric, self._mode = self._metric or metric, self._mode or mode
+        if source.search is None:
+            source.set_space(config)
             return True
         # False makes Tune refuse a `param_space` that has domains too.
         return not ParamSpace(config).parameters
-
-    def suggest(self, trial_id: str) -> Any:
-        if self._search is None:
-            raise ValueError("AROSearch has no space. Pass it one, or give the Tuner a param_space.")
-        candidate = self._start_next(self._search)
-        if candidate is None:
-            return self.FINISHED if self._is_over(self._search) else None
-        self._trials[trial_id] = candidate.trial
-        return self._config(candidate)
-
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        trial = self._trials.pop(trial_id, None)
-        if trial is not None and self._search is not None:
-            flat = flatten_dict(result or {})
-            cost = min(int(flat[self._time_attr]), self._search.epochs) if self._time_attr in flat else None
-            self._search.tell(trial, None if error else self._score(flat), cost)
-
-    def count_epochs(self, epochs: int, time_attr: str) -> None:
-        """For `AROScheduler`, which Tune introduces only after the first suggestion."""
-        if self._time_attr is None and self._search is not None:
-            self._time_attr, begun = time_attr, self._search.running.values()
-            self._search = self._new_search(epochs)
-            for candidate in begun:
-                self._search.start(candidate)
-
-    def goes_on(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """For `AROScheduler`. A trial that reports seldom is judged at its first result past a checkpoint."""
-        search, trial = self._search, self._trials.get(trial_id)
-        if search is None or trial is None or self._time_attr is None or self._time_attr not in result:
-            return True
-        epoch, score = int(result[self._time_attr]), self._score(result)
-        if epoch >= search.epochs:
-            return False
-        for checkpoint in search.checkpoints:
-            # The last result of a trainable that has ended is final, however early.
-            if (
-                checkpoint <= epoch
-                and score is not None
-                and not result.get(DONE)
-                and search.awaits(trial, checkpoint)
-            ):
-                search.observe(trial, checkpoint, score)
-                if not search.goes_on(trial, checkpoint):
-                    search.tell(self._trials.pop(trial_id), None, epoch, stopped=True)
-                    return False
-        return True
-
-    def get_state(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-
-    def save(self, checkpoint_path: str) -> None:
-        Path(checkpoint_path).write_bytes(cloudpickle.dumps(self.get_state()))
-
-    def restore(self, checkpoint_path: str) -> None:
-        self.set_state(cloudpickle.loads(Path(checkpoint_path).read_bytes()))
-
-    def _set_space(self, space: Mapping[str, Any]) -> None:
-        self._space = ParamSpace(space)
-        self._search = self._new_search(epochs=1)
-
-    def _new_search(self, epochs: int) -> Search:
-        return Search(
-            Space(self._space.parameters),
-            budget=self._budget,
-            population=self._population,
-            seed=self._seed,
-            given=[self._space.values(point) for point in self._points],
-            strategy=STRATEGIES[self._strategy],
-            epochs=epochs,
-            checkpoints=checkpoints_for(epochs),
-        )
-
-    def _score(self, flat_result: Mapping[str, Any]) -> float | None:
-        score = flat_result.get(self._metric or DEFAULT_METRIC)
-        return None if score is None else float(score) * (1 if self._mode == "max" else -1)
-
-    def _start_next(self, search: Search) -> Candidate | None:
-        if self._mode not in ("max", "min"):
-            raise ValueError('AROSearch needs mode "max" or "min". Pass it here or in the TuneConfig.')
-        candidate = search.ask()
-        if candidate:
-            search.start(candidate)
-        return candidate
-
-    def _is_over(self, search: Search) -> bool:
-        """Asked when there is no trial to start. Where each costs the same, there never will be."""
-        return search.finished or self._time_attr is None
-
-    def _config(self, candidate: Candidate) -> dict[str, Any]:
-        return self._space.config(candidate.values)

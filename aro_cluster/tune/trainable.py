@@ -1,11 +1,11 @@
-"""The function that Tune runs for each trial."""
+"""The function that a worker runs for each trial, and the messages that it sends the driver."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from functools import cache, partial
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import ray
@@ -16,8 +16,8 @@ from aro_cluster.run.records import TrialEnded
 from aro_cluster.trainers import Assignment, Objective
 from aro_cluster.trainers.function import FunctionObjective
 from aro_cluster.trainers.workspace import workspace
+from aro_cluster.tune.cluster.faults import Damaged, NodeFault, fault_of
 from aro_cluster.tune.gpu_hosts import run_on_host
-from aro_cluster.tune.messages import Began, as_result, fault_of
 from aro_datasets.errors import StoreError, UnusableGpuError
 from aro_datasets.storage.store import worker_store
 
@@ -28,20 +28,40 @@ _TIDY_STOP = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "TUNE_FUNCTION_THREAD_TIMEOUT_S": "
 _trial_thread = cache(partial(ThreadPoolExecutor, 1, "aro-trial"))
 
 
+class Began(msgspec.Struct, frozen=True):
+    """A worker on this node has taken the trial up."""
+
+    node: str
+
+
+Message = Event | Began | NodeFault | Damaged
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Message)}
+
+
+def _report(message: Message) -> None:
+    tune.report({"kind": type(message).__name__, "message": msgspec.json.encode(message).decode()})
+
+
+def message_in(result: Mapping[str, Any]) -> Message:
+    """Reads a worker's message from the result that Tune delivers."""
+    return msgspec.json.decode(result["message"], type=_KINDS[result["kind"]])
+
+
 def trainable(config: dict[str, Any], objective: Objective, run_location: str) -> None:
+    """Trains one trial, here or in its GPU's host, and reports each event."""
     assignment, hosts = msgspec.json.decode(config["assignment"], type=Assignment), config["hosts"]
-    tune.report(as_result(Began(ray.get_runtime_context().get_node_id())))
+    _report(Began(ray.get_runtime_context().get_node_id()))
     events = run_on_host(hosts, assignment) if hosts else _run_here(objective, assignment, run_location)
     try:
         # Tune stops a trial by raising SystemExit from `report`.
         with closing(events):
             for event in events:
-                tune.report(as_result(event))
+                _report(event)
     except (StoreError, UnusableGpuError) as error:
-        tune.report(as_result(fault_of(error)))
+        _report(fault_of(error))
         return
     if not hosts and isinstance(event, TrialEnded) and event.status == "failed":
-        raise RuntimeError(event.cause)  # This makes Tune discard the worker, whose state is in doubt.
+        raise RuntimeError(event.cause)  # This makes Tune discard the worker, which the failure may have damaged.
 
 
 def _run_here(objective: Objective, assignment: Assignment, run_location: str) -> Generator[Event, None, None]:
@@ -61,7 +81,7 @@ def _run_here(objective: Objective, assignment: Assignment, run_location: str) -
 
 
 def _on_trial_thread(events: Generator[Event, None, None]) -> Generator[Event | None, None, None]:
-    """Yields the events, and None now and then while it waits for one.
+    """Runs the trial on the process's one trial thread. Yields its events, and None now and then between them.
 
     Tune starts a thread for each trial, and each would fill another of malloc's arenas with its tensors.
     """

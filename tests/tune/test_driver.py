@@ -6,11 +6,12 @@ import psutil
 import pytest
 import ray
 
+from aro_cluster.driver import watchdog
 from aro_cluster.driver.coordinator import trial_seed
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.run.state import Run
-from aro_cluster.tune.driver import drive
+from aro_cluster.tune.driver import run_tuner
 from aro_datasets.errors import AroError, StoreError
 from support import TWO_AXES, ToyObjective, aro, new_run, read_table, wait_for
 
@@ -18,8 +19,8 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
 def search(run, objective, on_step=lambda: None, **options):
-    with Ownership(run, **options) as ownership:
-        drive(ownership, objective, on_step=on_step)
+    with Driver(run, **options) as driver:
+        run_tuner(driver, objective, on_step=on_step)
     return sorted(read_table(run.store.location), key=lambda row: row["trial"])
 
 
@@ -81,7 +82,8 @@ def test_bad_trials_are_recorded_and_the_search_goes_on(dataset, tmp_path):
     assert [epoch for seed, epoch, _, _ in objective.trained() if seed == trial_seed(0, 4)] == [1, 2, 2, 3]
 
 
-def test_a_hung_trial_is_tried_again_and_then_recorded(dataset, tmp_path):
+def test_a_hung_trial_is_tried_again_and_then_recorded(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(watchdog, "_LEAST_TIMES_AT_START", 2)  # The second try hangs before its first report.
     objective = ToyObjective(tmp_path / "log", {trial_seed(0, 1): "hang", trial_seed(0, 2): "hang once"})
     trials = search(new_run(dataset, tmp_path / "run", budget=3, hang_time="3s"), objective, slots=2)
     assert [row["status"] for row in trials[:3]] == ["complete", "timed_out", "complete"]

@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
-from aro_cluster.driver.ownership import Ownership
-from aro_cluster.tune.driver import drive
+from aro_cluster.driver.driver import Driver
+from aro_cluster.tune.driver import run_tuner
 from support import ToyObjective, new_run
 
 
@@ -13,9 +13,9 @@ def first_ending(run, objective):
         if run.ended:
             raise KeyboardInterrupt
 
-    with suppress(KeyboardInterrupt), Ownership(run, slots=1) as ownership:
-        drive(ownership, objective, on_step=stop_at_the_first)
-    return run.ended[0], [text for _, text in ownership.log.lines]
+    with suppress(KeyboardInterrupt), Driver(run, slots=1) as driver:
+        run_tuner(driver, objective, on_step=stop_at_the_first)
+    return run.ended[0], [text for _, text in driver.log.lines]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray watches memory only on Linux")

@@ -1,4 +1,4 @@
-"""Asking Ray's autoscaler for nodes.
+"""Asks Ray's autoscaler for nodes.
 
 The requests are placement groups that stay pending. Unlike `request_resources`, they end with the job, so a killed
 driver keeps no machine running.
@@ -23,17 +23,19 @@ def _status() -> Any:
 
 
 def has_autoscaler() -> bool:
-    """Version 2 of it, which knows each node as an instance."""
+    """Whether the cluster runs version 2 of the autoscaler, which knows each node as an instance."""
     return any(node.instance_id for node in _status().cluster_resource_state.node_states)
 
 
 def failed_launches() -> list[tuple[str, str, int]]:
-    """The type of node, Ray's account and the time of each."""
+    """Lists the nodes that could not be started: the type, Ray's reason and the time of each."""
     failures = _status().autoscaling_state.failed_instance_requests
     return [(each.ray_node_type_name, each.reason, each.failed_ts) for each in failures]
 
 
 class Requests:
+    """The driver's open requests for room on new nodes."""
+
     def __init__(self) -> None:
         self._wanted: tuple[dict[str, float], dict[str, str]] = {}, {}
         self._groups: list[PlacementGroup] = []
@@ -41,7 +43,7 @@ class Requests:
     def ask_for(
         self, count: int, bundle: Mapping[str, float], avoid: Collection[str] = (), trial_waits: bool = False
     ) -> None:
-        """Room for that many more, on nodes not in `avoid`. What has been granted is let go, for trials to take.
+        """Asks for room for `count` more bundles, on nodes not in `avoid`. Room once granted is freed for trials.
 
         Ray tries a new request before an old one, so none is made while a trial waits for its place.
         """

@@ -1,4 +1,4 @@
-"""A cluster's Jobs API, from any machine."""
+"""Sends `job_program.py` to a cluster through Ray's Jobs API, from the user's machine."""
 
 import dataclasses
 import json
@@ -23,7 +23,7 @@ from aro_datasets.errors import AroError
 from aro_datasets.redaction import redacted
 
 _TIMEOUT_SECONDS = (10, 120)
-"""To connect, and to answer."""
+"""For connecting, and for the answer."""
 _OUTPUT_TAIL = 2000
 _TOKEN_HINT = (
     "Set RAY_AUTH_MODE=token, and put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token. "
@@ -38,6 +38,8 @@ class _Client(JobSubmissionClient):
 
 
 class Jobs:
+    """A client of the Jobs API at a dashboard's URL. Its errors name the cause and the remedy."""
+
     def __init__(self, url: str) -> None:
         """Raises unless the cluster answers, and lets us in."""
         require_ray(ray.__version__)
@@ -53,7 +55,7 @@ class Jobs:
             self._client = _Client(url)
 
     def submit(self, driver_id: str, needs: Needs) -> str:
-        """Returns the job's id. The job gets our code, and nothing from this machine's environment."""
+        """Starts a job, and returns its id. It gets our code, and nothing from this machine's environment."""
         command = ["python", "-m", "aro_cluster.job_program", driver_id, json.dumps(dataclasses.asdict(needs))]
         environment = {
             "py_modules": our_packages(),
@@ -70,7 +72,7 @@ class Jobs:
             return self._client.get_job_status(job).is_terminal()
 
     def failure(self, job: str) -> str:
-        """For a job that left no error in the run's log."""
+        """Says why a job failed, from its output. It is for a job that could not write to the run's log."""
         with self._explained():
             output, verdict = self._client.get_job_logs(job), self._client.get_job_info(job).message or ""
         output = redacted(output)
@@ -108,7 +110,7 @@ class Jobs:
 
 @contextmanager
 def _quiet_ray() -> Iterator[None]:
-    """Ray would log each package that it uploads."""
+    """Silences Ray, which would log each package that it uploads."""
     with ExitStack() as stack:
         for handler in logging.getLogger("ray").handlers:
             stack.enter_context(mock.patch.object(handler, "level", logging.ERROR))

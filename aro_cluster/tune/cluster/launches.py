@@ -1,4 +1,4 @@
-"""Why the autoscaler could not start nodes."""
+"""Finds out why the autoscaler could not start nodes."""
 
 import os
 import re
@@ -19,21 +19,21 @@ _LOG_TAIL_BYTES = 1 << 20
 _MAX_REASON = 400
 _RAYS_PREAMBLE = re.compile(r"^launch failed with .*? request id \S+: ?")
 _IDENTIFIER = re.compile(r"[\w-]{32,}(?<!\D{32})")
-"""Such as a request's, with which one reason would read differently each time."""
+"""A long id, such as a request's, which would make one reason read differently each time."""
 
 
 class FailedLaunches:
-    """Those since this object was made."""
+    """Collects the causes of the launches that fail from now on."""
 
     def __init__(self) -> None:
         self._seen = set(failed_launches())
         self._polled = time.monotonic()
         self._readings: dict[str, Any] = {}
-        """By the type of node."""
+        """Futures of the reasons in the head's log, by the type of node."""
         self.causes: list[str] = []
 
     def news(self) -> list[str]:
-        """The causes that have not been given before."""
+        """Returns the causes that have not been given before."""
         known = len(self.causes)
         if time.monotonic() - self._polled >= _POLL_SECONDS:
             self._polled, failures = time.monotonic(), set(failed_launches())
@@ -59,7 +59,7 @@ class FailedLaunches:
 
 
 def _read_on_head(node_type: str) -> Any:
-    """A future of the reason. Except on KubeRay, Ray leaves it out of its status and only logs it."""
+    """Returns a future of the reason in the head's log. Only on KubeRay does Ray put it in its status."""
     head = next(node for node in ray.nodes() if node["Alive"] and "node:__internal_head__" in node["Resources"])
     return on_node(_logged_reason, head["NodeID"]).remote(head["RayletSocketName"], node_type)
 

@@ -10,7 +10,8 @@ import ray
 from packaging.version import Version
 from ray.exceptions import RayError
 
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.lease import Lease
+from aro_cluster.run.log import Log
 from aro_cluster.trainers import Objective
 from aro_cluster.tune.cluster import preflight
 from aro_cluster.tune.cluster.placing import cause_of, ready
@@ -18,7 +19,7 @@ from aro_cluster.tune.cluster.preflight import Needs, Node, NodeReport
 
 _CHECK_SECONDS = 300
 _TRIES = 2
-"""Before a node is set aside for a fault that may pass."""
+"""Checks before a node is set aside for a fault that may go away."""
 _FIRST_PAUSE_SECONDS = 5
 """It doubles, so that a node that stays bad is left idle for the autoscaler to end."""
 _STORAGE_PAUSE_SECONDS = 300
@@ -37,16 +38,19 @@ class _Check:
 
 
 class Nodes:
-    """`needs` is None for the private Ray, whose one node is this machine and is not checked."""
+    """Checks each node that joins, and sets the bad ones aside.
 
-    def __init__(self, ownership: Ownership, objective: Objective, needs: Needs | None) -> None:
-        self._ownership, self._objective, self._needs = ownership, objective, needs
+    `needs` is None for the private Ray, whose one node is this machine and is not checked.
+    """
+
+    def __init__(self, lease: Lease, log: Log, objective: Objective, needs: Needs | None) -> None:
+        self._lease, self._log, self._objective, self._needs = lease, log, objective, needs
         self._known: dict[str, Node] = {}
         self._checks: dict[str, _Check] = {}
         self._reports: dict[str, NodeReport] = {}
         self._vote_ends = math.inf
         self._versions: dict[tuple[bool, str], str] = {}
-        """By package, for nodes with GPUs and for those without: a search trains on one kind."""
+        """The agreed version of each package, for nodes with GPUs and for those without."""
         self._proven: set[str] = set()
         self._storage_faults: Counter[str] = Counter()
         self.driver: str = ray.get_runtime_context().get_node_id()
@@ -54,9 +58,9 @@ class Nodes:
         self.lost: set[str | None] = set()
         self.usable: set[str] = set()
         self.aside: dict[str, NodeReport] = {}
-        """Those that have left the cluster stay here, for their causes."""
+        """The bad nodes and their problems, including nodes that have left the cluster."""
         self.bad_in_a_row: set[str] = set()
-        """Set aside since a new node last ended a trial."""
+        """The nodes set aside since a new node last ended a trial."""
         self.holders: dict[str, str] = {}
         """For a folder on a node's own disk, that node. It may export it to the others."""
 
@@ -66,6 +70,7 @@ class Nodes:
         return self.alive.keys() - self.usable - self.aside.keys()
 
     def look(self) -> None:
+        """Reads the cluster's nodes again, and moves their checks on, without waiting."""
         nodes = ray.nodes()
         self.alive = {node["NodeID"]: node for node in nodes if node["Alive"]}
         self.lost = {node["NodeID"] for node in nodes if not node["Alive"]}
@@ -85,13 +90,13 @@ class Nodes:
         report = NodeReport(preflight.name_of(self._known[node]), list(problems))
         if node not in self.aside:
             if self._needs or len(self.alive) > 1:
-                self._ownership.log.add(f"{report.name} is set aside, and gets no trial: {' '.join(problems)}")
+                self._log.add(f"{report.name} is set aside, and gets no trial: {' '.join(problems)}")
             self.bad_in_a_row.add(node)
         self.usable.discard(node)
         self.aside[node] = report
 
     def check_later(self, node: str) -> None:
-        """For a fault that may be of storage that all nodes share. The pause doubles each time."""
+        """Checks the node again after a pause that doubles each time: its fault may be the shared storage's."""
         if self._needs and node not in self._checks:
             pause = _STORAGE_PAUSE_SECONDS * 2 ** self._storage_faults[node]
             self._storage_faults[node] += 1
@@ -106,7 +111,7 @@ class Nodes:
         now = time.monotonic()
         done = ready([check.future for check in self._checks.values() if check.future])
         for node, check in list(self._checks.items()):
-            check.in_outage |= not self._ownership.publisher.store_answers
+            check.in_outage |= not self._lease.store_answers
             if check.future in done:
                 try:
                     report = ray.get(check.future)
@@ -151,10 +156,10 @@ class Nodes:
             self.usable.add(node)
             self.bad_in_a_row.discard(node)
             if self.aside.pop(node, None):
-                self._ownership.log.add(f"{reports[node].name} has now passed its checks.")
+                self._log.add(f"{reports[node].name} has now passed its checks.")
 
     def _differences(self, node: str, report: NodeReport) -> list[str]:
-        """What is wrong with the node only beside the others."""
+        """Lists the problems that show only when the node is compared with the others."""
         problems = [
             f"It has {package} {version}, and the other workers have {agreed}."
             for package, version in report.versions.items()

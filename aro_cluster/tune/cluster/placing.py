@@ -1,4 +1,4 @@
-"""Running things on chosen nodes of a cluster."""
+"""Runs tasks and actors on chosen nodes of a cluster."""
 
 from collections.abc import Collection
 from typing import Any
@@ -22,14 +22,14 @@ def apart_from(nodes: Collection[str]) -> dict[str, str]:
 
 
 def on_node(target: Any, node: str, **options: Any) -> Any:
-    """A function or class as a Ray task or actor on that node. It reserves no CPU, and is not retried."""
+    """Makes a function or class a Ray task or actor on that node. It reserves no CPU, and is not retried."""
     if not isinstance(target, type):
         options["max_retries"] = 0
     return ray.remote(num_cpus=0, label_selector={_NODE_ID: node}, **options)(target)
 
 
 def ready(futures: Collection[Any]) -> set[Any]:
-    """Those that `ray.get` would not wait for."""
+    """Picks the futures that `ray.get` would not wait for."""
     return set(ray.wait(list(futures), num_returns=len(futures), timeout=0)[0]) if futures else set()
 
 

@@ -1,6 +1,7 @@
-"""Whether a cluster's nodes can run a search. It imports only what Ray needs, so as to name what is missing."""
+"""Checks that a cluster's nodes can run a search. It imports only what Ray needs, to name what is missing."""
 
 import importlib.metadata
+import logging
 import sys
 import uuid
 from collections import defaultdict
@@ -29,11 +30,13 @@ _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "o
 _FIRST_RECORD, _MANIFEST = "journal/00000000.json", "manifest.json"
 
 Node = Mapping[str, Any]
-"""As `ray.nodes` gives it."""
+"""An entry of `ray.nodes()`."""
 
 
 @dataclass(frozen=True)
 class Needs:
+    """What every node must be able to reach, and must have installed."""
+
     run: str
     shards: str
     requirements: Sequence[str]
@@ -41,16 +44,18 @@ class Needs:
 
 @dataclass
 class NodeReport:
+    """What the check of one node found."""
+
     name: str
     problems: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     on_own_disk: list[str] = field(default_factory=list)
     may_pass: bool = False
-    """Its problems may go away by themselves."""
+    """Whether its problems may go away by themselves."""
 
 
 def requirements(extras: Sequence[str]) -> list[str]:
-    """Read where aro is installed: shipped code has no metadata."""
+    """Lists the packages that aro needs with these extras. Shipped code has no metadata, so the client asks."""
     declared = map(Requirement, importlib.metadata.requires("aro-cluster") or [])
     return [
         f"{each.name}{each.specifier}"
@@ -64,12 +69,25 @@ def name_of(node: Node) -> str:
 
 
 def inspect(node: Node, needs: Needs, check: Callable[[bool], None] | None = None) -> Any:
-    """A future of the node's report. `check` runs there if the node is to train, and is told if it has GPUs.
+    """Starts checking a node, and returns a future of its report.
 
-    A task that reserves no GPU sees them all. Its process then ends, and so frees their memory.
+    `check` runs there if the node is to train, and is told whether it has GPUs. A task that reserves no GPU sees
+    them all. Its process then ends, and so frees their memory.
     """
     task = on_node(_inspect, node["NodeID"], max_calls=1)
     return task.remote(name_of(node), node["Resources"], needs, check and ray.cloudpickle.dumps(check))
+
+
+def join_own_cluster() -> None:
+    """Connects a job to the cluster that runs it."""
+    ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
+
+
+def refuse_bad_nodes(needs: Needs) -> None:
+    """Checks all nodes at once, and raises if any has a problem."""
+    reports = ray.get([inspect(node, needs) for node in ray.nodes() if node["Alive"]])
+    if any(report.problems for report in reports):
+        raise refusal(reports)
 
 
 def on_own_disk(folder: str) -> str:
@@ -77,7 +95,7 @@ def on_own_disk(folder: str) -> str:
 
 
 def refusal(reports: Iterable[NodeReport], more: Sequence[str] = ()) -> AroError:
-    """It lists each problem once, with the nodes that have it."""
+    """Makes the error that lists each problem once, with the nodes that have it."""
     nodes_by_problem = defaultdict(list)
     for report in reports:
         for problem in report.problems:

@@ -12,6 +12,8 @@ _CORES_PER_CPU_TRIAL = 4
 
 @dataclass(frozen=True)
 class Share:
+    """How many trials run at once, and the resources of each."""
+
     slots: int
     cpus: float
     per_gpu: int = 0
@@ -32,12 +34,12 @@ class Share:
         return sum(int(each + 1e-9) for each in fits)
 
     def request(self, places: int = 1) -> dict[str, float]:
-        """For a trial that takes that many of its GPU's places."""
+        """The resources to ask Ray for, for a trial that takes that many of its GPU's places."""
         return {"CPU": self.cpus, "GPU": self.per_gpu and _amount(places / self.per_gpu)}
 
 
 def divide(nodes: Sequence[Mapping[str, float]], slots: int | None) -> Share:
-    """Trials get GPUs whenever there are any: one each, or equal parts if `slots` asks for more trials."""
+    """Divides the nodes among trials. Each gets a GPU if there are any, or a part of one if `slots` needs that."""
     nodes = [node for node in nodes if node.get("CPU")]
     if gpu_nodes := [node for node in nodes if node.get("GPU")]:
         gpus = int(sum(node["GPU"] for node in gpu_nodes))
@@ -54,5 +56,5 @@ def divide(nodes: Sequence[Mapping[str, float]], slots: int | None) -> Share:
 
 
 def _amount(share: float) -> float:
-    """Ray takes whole numbers, or fractions below one to four decimals."""
+    """Rounds down to what Ray takes: whole numbers, or fractions below one to four decimals."""
     return math.floor(share) if share >= 1 else math.floor(share * 1e4) / 1e4

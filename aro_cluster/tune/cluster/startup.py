@@ -1,4 +1,4 @@
-"""Starting a private Ray, or joining the user's cluster."""
+"""Starts a private Ray, or joins the user's cluster."""
 
 import logging
 import os
@@ -48,13 +48,13 @@ _SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def our_packages() -> list[str]:
-    """Their folders, for Ray to ship."""
+    """The folders of our three packages, for Ray to ship."""
     return [package.__path__[0] for package in (aro_cluster, aro_detector, aro_datasets)]
 
 
 @contextmanager
 def ray_started(address: str | None) -> Iterator[None]:
-    """A Ray that the calling program has already started is used as it is, and left running."""
+    """Joins the cluster at `address`, or starts a private Ray. One that is already started is used, and left."""
     require_ray(ray.__version__)
     if ray.is_initialized():
         yield
@@ -116,7 +116,7 @@ def _own_token() -> Iterator[None]:
 
 @contextmanager
 def _by_plain_path(folder: str) -> Iterator[str]:
-    """The folder's own path if Ray can use it, or else a short link to it."""
+    """Yields the folder's own path if Ray can use it, or else a short link to it."""
     folder = str(Path(folder).absolute())
     if _PLAIN_PATH.fullmatch(folder) or os.name == "nt":
         yield folder

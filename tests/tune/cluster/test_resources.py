@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.coordinator import trial_seed
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.trainers.kinds import objective_of
 from aro_cluster.tune.cluster.resources import Share, divide
-from aro_cluster.tune.driver import drive
+from aro_cluster.tune.driver import run_tuner
 from aro_cluster.tune.gpu_hosts import GpuHosts, run_on_host
 from aro_datasets.errors import AroError
 from support import TWO_AXES, ToyObjective, new_run, read_table, wait_for
@@ -38,8 +38,8 @@ def test_every_slot_fits_on_some_node(nodes, slots, share):
 
 def test_trials_get_a_gpu_whenever_there_is_one(ray_cluster, dataset, tmp_path):
     objective = ToyObjective(tmp_path / "log", {"all": "wait for a second worker"})
-    with Ownership(new_run(dataset, tmp_path / "run", budget=4)) as ownership:
-        drive(ownership, objective)
+    with Driver(new_run(dataset, tmp_path / "run", budget=4)) as driver:
+        run_tuner(driver, objective)
     assert {gpus for *_, gpus in objective.trained()} == {"0", "1"}
 
 
@@ -49,18 +49,18 @@ def test_a_larger_share_never_overfills_a_gpu():
 
 def test_trials_packed_on_a_gpu_share_one_process(ray_cluster, dataset, tmp_path):
     objective = ToyObjective(tmp_path / "log", {"all": "wait for two neighbours"}, packs=2)
-    with Ownership(new_run(dataset, tmp_path / "run", budget=12)) as ownership:
-        drive(ownership, objective)
-    assert (ownership.slots, len(ownership.run.complete)) == (4, 12)
+    with Driver(new_run(dataset, tmp_path / "run", budget=12)) as driver:
+        run_tuner(driver, objective)
+    assert (driver.progress.slots, len(driver.run.complete)) == (4, 12)
     assert sorted(gpus for _, gpus in {row[2:] for row in objective.trained()}) == ["0", "1"]
     wait_for(lambda: not any(psutil.pid_exists(pid) for _, _, pid, _ in objective.trained()))
 
 
 def test_a_stopped_trial_frees_its_place_on_the_gpu(ray_cluster, dataset, tmp_path):
     objective = ToyObjective(tmp_path / "log")
-    with Ownership(new_run(dataset, tmp_path / "run", budget=16, epochs=12, space=TWO_AXES)) as ownership:
-        drive(ownership, objective)
-    ended = ownership.run.ended.values()
+    with Driver(new_run(dataset, tmp_path / "run", budget=16, epochs=12, space=TWO_AXES)) as driver:
+        run_tuner(driver, objective)
+    ended = driver.run.ended.values()
     assert any(trial.status == "stopped" for trial in ended)
     assert len((tmp_path / "log.closed").read_text()) == len(ended)
 
@@ -68,8 +68,8 @@ def test_a_stopped_trial_frees_its_place_on_the_gpu(ray_cluster, dataset, tmp_pa
 def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, dataset, tmp_path):
     kinds = [None, "out of memory twice", "out of memory", "raise", "exit once"]
     objective = ToyObjective(tmp_path / "log", {trial_seed(0, trial): kind for trial, kind in enumerate(kinds)})
-    with Ownership(new_run(dataset, tmp_path / "run", budget=5), slots=6) as ownership:
-        drive(ownership, objective)
+    with Driver(new_run(dataset, tmp_path / "run", budget=5), slots=6) as driver:
+        run_tuner(driver, objective)
     trials = sorted(read_table(tmp_path / "run"), key=lambda row: row["trial"])
     assert [row["status"] for row in trials[:5]] == ["complete", "complete", "failed", "failed", "complete"]
     assert trials[2]["cause"] == "MemoryError: the GPU is full"
@@ -78,10 +78,10 @@ def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, d
 
 def test_a_trial_that_hangs_on_a_gpu_goes_on_in_a_new_process(ray_cluster, dataset, tmp_path):
     objective = ToyObjective(tmp_path / "log", {trial_seed(0, 0): "hang once"})
-    with Ownership(new_run(dataset, tmp_path / "run", budget=1, hang_time="2s"), slots=1) as ownership:
-        drive(ownership, objective)
+    with Driver(new_run(dataset, tmp_path / "run", budget=1, hang_time="2s"), slots=1) as driver:
+        run_tuner(driver, objective)
     first, *_, last = (pid for _, _, pid, _ in objective.trained())
-    assert (ownership.run.ended[0].status, first != last, psutil.pid_exists(first)) == ("complete", True, False)
+    assert (driver.run.ended[0].status, first != last, psutil.pid_exists(first)) == ("complete", True, False)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
@@ -89,16 +89,16 @@ def test_a_trial_that_hangs_on_a_gpu_goes_on_in_a_new_process(ray_cluster, datas
 def test_a_gpu_that_torch_cannot_use_stops_the_search_and_fails_no_trial(ray_cluster, dataset, tmp_path, slots):
     run = new_run(dataset, tmp_path / "run", imgsz=64)
     refused = pytest.raises(AroError, match=r"cannot use the GPU(.|\n)*aro resume")
-    with refused, Ownership(run, slots=slots) as ownership:
-        drive(ownership, objective_of(run))
+    with refused, Driver(run, slots=slots) as driver:
+        run_tuner(driver, objective_of(run))
     assert (list(run.started), run.ended) == ([0] if slots else [], {})
 
 
 def test_a_failed_measurement_is_logged_and_each_gpu_runs_one_trial(ray_cluster, dataset, tmp_path):
-    with Ownership(new_run(dataset, tmp_path / "run", budget=2)) as ownership:
-        drive(ownership, ToyObjective(tmp_path / "log", {"packing": "capture failed"}))
-    assert sum("RuntimeError: capture failed" in text for _, text in ownership.log.lines) == 1
-    assert (ownership.slots, len(ownership.run.complete)) == (2, 2)
+    with Driver(new_run(dataset, tmp_path / "run", budget=2)) as driver:
+        run_tuner(driver, ToyObjective(tmp_path / "log", {"packing": "capture failed"}))
+    assert sum("RuntimeError: capture failed" in text for _, text in driver.log.lines) == 1
+    assert (driver.progress.slots, len(driver.run.complete)) == (2, 2)
 
 
 def test_a_host_lets_go_of_a_trial_that_has_moved_and_is_replaced_after_a_failure(ray_cluster, dataset, tmp_path):
