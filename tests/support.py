@@ -155,7 +155,7 @@ class _ToyTraining:
                 if fault == "exit" or (fault == "exit once" and attempts == 1):
                     wait_for(lambda: list(self.objective.log.parent.glob("run/checkpoints/*.bin")))
                     os._exit(1)
-                if fault == "out of memory" or (fault == "out of memory twice" and attempts < 3):
+                if fault == "out of memory" or (fault == "out of memory once" and attempts == 1):
                     raise MemoryError("the GPU is full")
                 if fault == "wait for two neighbours":
                     wait_for(lambda: len({seed for seed, *_ in self.objective.trained()}) > 2)

@@ -208,6 +208,12 @@ class TuneAdapter:
         self._release(trial)
 
 
+def placement_of(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    """Reads from an attempt's config what it needs of a node, and on which nodes it may run."""
+    bundle, nodes = config.get("resources", {"CPU": 1}), config.get("nodes", {})
+    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[nodes])
+
+
 class AdapterScheduler(FIFOScheduler):
     """Passes every report to the adapter, and its decision back to Tune."""
 

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
-from typing import Any
 from unittest import mock
 
 from ray import tune
@@ -15,7 +14,7 @@ from aro_cluster.driver.coordinator import OutOfTimeError
 from aro_cluster.driver.driver import Driver
 from aro_cluster.run.spec import MOST_SLOTS
 from aro_cluster.trainers import Objective
-from aro_cluster.tune.adapter import AdapterScheduler, AdapterSteps, TuneAdapter
+from aro_cluster.tune.adapter import AdapterScheduler, AdapterSteps, TuneAdapter, placement_of
 from aro_cluster.tune.capacity import Capacity
 from aro_cluster.tune.cluster.preflight import Needs
 from aro_cluster.tune.cluster.startup import ray_started
@@ -63,7 +62,7 @@ def run_tuner(
         adapter = TuneAdapter(driver.coordinator, driver.lease, driver.log, capacity, on_step)
         function = tune.with_parameters(trainable, objective=objective, run_location=run.store.location)
         tune.Tuner(
-            tune.with_resources(function, _placement),
+            tune.with_resources(function, placement_of),
             tune_config=tune.TuneConfig(
                 search_alg=AskTellSearcher(adapter),
                 scheduler=AdapterScheduler(adapter),
@@ -77,11 +76,6 @@ def run_tuner(
         ).fit()
     if not run.over:
         raise KeyboardInterrupt  # Tune returns quietly on SIGUSR1.
-
-
-def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    bundle, nodes = config.get("resources", {"CPU": 1}), config.get("nodes", {})
-    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[nodes])
 
 
 @contextmanager

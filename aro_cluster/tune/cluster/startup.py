@@ -8,14 +8,12 @@ import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
 import ray
 
-import aro_cluster
-import aro_datasets
-import aro_detector
 from aro_cluster.versions import require_ray
 from aro_datasets.errors import AroError
 from aro_datasets.host.machine import cores, total_memory, visible_gpus
@@ -49,7 +47,7 @@ _SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 def our_packages() -> list[str]:
     """The folders of our three packages, for Ray to ship."""
-    return [package.__path__[0] for package in (aro_cluster, aro_detector, aro_datasets)]
+    return [import_module(name).__path__[0] for name in ("aro_cluster", "aro_detector", "aro_datasets")]
 
 
 @contextmanager

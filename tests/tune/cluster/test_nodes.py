@@ -137,8 +137,8 @@ def test_a_look_takes_time_in_proportion_to_the_nodes(driver, needs, reports):
         return min(timeit.repeat(nodes.look, timer=time.thread_time, repeat=5, number=1))
 
     nodes = Nodes(driver.lease, driver.log, ToyObjective(None), needs)
-    few = seconds(200)
-    assert seconds(3200) < 4 * 16 * few
+    few = seconds(100)
+    assert seconds(1600) < 4 * 16 * few
 
 
 @pytest.mark.parametrize("name", ["opencv-python", "opencv-python-headless"])

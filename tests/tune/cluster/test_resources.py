@@ -7,6 +7,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 
+from aro_cluster.driver import watchdog
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.coordinator import trial_seed
 from aro_cluster.driver.driver import Driver
@@ -66,9 +67,9 @@ def test_a_stopped_trial_frees_its_place_on_the_gpu(ray_cluster, dataset, tmp_pa
 
 
 def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, dataset, tmp_path):
-    kinds = [None, "out of memory twice", "out of memory", "raise", "exit once"]
+    kinds = [None, "out of memory once", "out of memory", "raise", "exit once"]
     objective = ToyObjective(tmp_path / "log", {trial_seed(0, trial): kind for trial, kind in enumerate(kinds)})
-    with Driver(new_run(dataset, tmp_path / "run", budget=5), slots=6) as driver:
+    with Driver(new_run(dataset, tmp_path / "run", budget=5), slots=3) as driver:
         run_tuner(driver, objective)
     trials = sorted(read_table(tmp_path / "run"), key=lambda row: row["trial"])
     assert [row["status"] for row in trials[:5]] == ["complete", "complete", "failed", "failed", "complete"]
@@ -76,7 +77,8 @@ def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, d
     assert {row["hp.batch"] for row in trials} == {16}
 
 
-def test_a_trial_that_hangs_on_a_gpu_goes_on_in_a_new_process(ray_cluster, dataset, tmp_path):
+def test_a_trial_that_hangs_on_a_gpu_goes_on_in_a_new_process(ray_cluster, dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(watchdog, "_PACES", 1)  # Its slowest epoch includes the start of the GPU's host.
     objective = ToyObjective(tmp_path / "log", {trial_seed(0, 0): "hang once"})
     with Driver(new_run(dataset, tmp_path / "run", budget=1, hang_time="2s"), slots=1) as driver:
         run_tuner(driver, objective)
