@@ -99,7 +99,8 @@ class MemorySearch:
     def tell(self, trial_id: str, result: Mapping[str, Any], failed: bool) -> None:
         trial = self._trials.pop(trial_id, None)
         if trial is not None and self.search is not None:
-            cost = min(int(result[self._time_attr]), self.search.epochs) if self._time_attr in result else None
+            epoch = result.get(self._time_attr) if self._time_attr else None
+            cost = None if epoch is None else min(int(epoch), self.search.epochs)
             self.search.tell(trial, None if failed else self._score(result), cost)
 
     def count_epochs(self, epochs: int, time_attr: str) -> None:
