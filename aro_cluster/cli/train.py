@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from aro_cluster.cli.options import EXISTING_FILE, data_option, flags_of, given, json_option
-from aro_cluster.display.output import duration, note, result, result_json, scores
+from aro_cluster.display.output import note, result, result_json
+from aro_cluster.run.formatting import duration, scores
 from aro_detector.config.settings import TrainSettings
 
 

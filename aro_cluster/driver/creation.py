@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from aro_cluster.driver.earlier import earlier_settings
-from aro_cluster.driver.ownership import refuse_second_driver
+from aro_cluster.driver.lease import refuse_second_driver
 from aro_cluster.run import journal
 from aro_cluster.run.records import RunCreated, Shards
 from aro_cluster.run.spec import RunSpec

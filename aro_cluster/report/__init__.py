@@ -7,12 +7,12 @@ from pathlib import Path
 import jinja2
 
 from aro_cluster import __version__
-from aro_cluster.display.output import duration
 from aro_cluster.report import charts, facts
 from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import figure, interval
 from aro_cluster.results.export import training_command
 from aro_cluster.results.status import current_status
+from aro_cluster.run.formatting import duration
 from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.run.state import Run
 from aro_datasets.errors import AroError

@@ -5,8 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec.structs import replace
 
-from aro_cluster.driver.coordinator import Coordinator
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.driver.trial import run_trial
 from aro_cluster.results.status import status_of
 from aro_cluster.results.tables import Tables
@@ -41,7 +40,7 @@ def test_an_interrupted_trial_goes_on_from_a_sound_checkpoint(store, tmp_path, d
 
 
 def test_a_run_of_failures_stops_a_search_that_began_well(dataset, tmp_path):
-    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    coordinator = Driver(new_run(dataset, tmp_path)).coordinator
     coordinator.ended(complete(coordinator.next_trial().trial))
     for _ in range(9):
         coordinator.ended(TrialEnded(coordinator.next_trial().trial, "failed", [], 0, cause="no GPU"))
@@ -50,7 +49,7 @@ def test_a_run_of_failures_stops_a_search_that_began_well(dataset, tmp_path):
 
 
 def test_a_trial_that_gets_further_between_deaths_is_never_given_up(dataset, tmp_path):
-    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path, epochs=10)))
+    coordinator = Driver(new_run(dataset, tmp_path, epochs=10)).coordinator
     for epoch in range(1, 8):
         assert coordinator.next_trial().trial == 0
         coordinator.progressed(TrialProgress(0, epoch))
@@ -59,12 +58,12 @@ def test_a_trial_that_gets_further_between_deaths_is_never_given_up(dataset, tmp
 
 
 def test_status_gives_the_standing_and_the_time_left(dataset, tmp_path):
-    ownership = Ownership(new_run(dataset, tmp_path, budget=7), slots=2)
-    coordinator = Coordinator(ownership)
+    driver = Driver(new_run(dataset, tmp_path, budget=7), slots=2)
+    coordinator = driver.coordinator
     for fitness in (0.5, 0.7, 0.7):
         coordinator.ended(complete(coordinator.next_trial().trial, fitness))
     coordinator.progressed(TrialProgress(coordinator.next_trial().trial, 1, 10.0))
-    status = status_of(coordinator.run, ownership.heartbeat())
+    status = status_of(coordinator.run, driver.progress.heartbeat())
     assert (status.state, status.defaults.trial, status.best.trial) == ("running", 0, 1)
     # One slot takes two more trials of 30 s; the other takes one after its 20 s.
     assert (status.spent, status.seconds_left) == (pytest.approx(10 / 3), 60)
@@ -73,7 +72,7 @@ def test_status_gives_the_standing_and_the_time_left(dataset, tmp_path):
 
 @pytest.mark.parametrize(("name", "rows"), [("trials.parquet", 1), ("epochs.parquet", 3)])
 def test_a_reader_that_began_before_a_table_was_replaced_reads_the_old_rows(dataset, tmp_path, name, rows):
-    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    coordinator = Driver(new_run(dataset, tmp_path)).coordinator
     first, second = coordinator.next_trial(), coordinator.next_trial()
     coordinator.ended(complete(second.trial, 0.25))
     Tables(coordinator.run).write()
@@ -95,7 +94,8 @@ def test_a_slow_checkpoint_upload_does_not_hold_up_the_training(tmp_path):
 
 
 def test_out_of_memory_doubles_the_share_and_counts_only_on_a_whole_gpu(dataset, tmp_path):
-    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)), per_gpu=6)
+    coordinator = Driver(new_run(dataset, tmp_path)).coordinator
+    coordinator.per_gpu = 6
     coordinator.ended(complete(coordinator.next_trial().trial))
     places = []
     while 1 not in coordinator.run.ended:
@@ -109,14 +109,14 @@ def test_out_of_memory_doubles_the_share_and_counts_only_on_a_whole_gpu(dataset,
 
 
 def test_a_worker_whose_clock_is_ahead_uses_up_no_time(dataset, tmp_path):
-    with Ownership(new_run(dataset, tmp_path, time="1h")) as ownership:
-        coordinator = Coordinator(ownership)
+    with Driver(new_run(dataset, tmp_path, time="1h")) as driver:
+        coordinator = driver.coordinator
         coordinator.ended(replace(complete(coordinator.next_trial().trial), time=time.time() + 7200))
     assert coordinator.run.seconds_used() < 600
 
 
 def test_a_trial_is_never_blamed_for_lost_nodes(dataset, tmp_path):
-    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    coordinator = Driver(new_run(dataset, tmp_path)).coordinator
     for node in range(10):
         assert coordinator.next_trial().trial == 0
         coordinator.worker_died(0, "gone", node, lost=range(node))  # Ray learns of each loss late.
@@ -136,7 +136,7 @@ def test_a_search_on_a_plateau_goes_to_its_proof(dataset, tmp_path, plateau, tri
     ("curve", "warned"), [([0.5, 0.4, 0.3], True), ([0.5, 0.49, 0.48], False), ([0.1, 0.2, 0.3], False)]
 )
 def test_a_winner_that_peaks_early_is_pointed_out(dataset, tmp_path, curve, warned):
-    coordinator = Coordinator(Ownership(new_run(dataset, tmp_path)))
+    coordinator = Driver(new_run(dataset, tmp_path)).coordinator
     points = [{"fitness": fitness, "seconds": 1.0} for fitness in curve]
     coordinator.ended(TrialEnded(coordinator.next_trial().trial, "complete", points, 0))
     assert ("peak early" in invoke("status", tmp_path).stdout) == warned

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from aro_cluster.driver.coordinator import trial_seed
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.report import charts, facts
 from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import conclusion_of
@@ -140,7 +140,7 @@ def test_leaks_are_shown_as_text_above_the_figures(browser, dataset, tmp_path):
 @pytest.mark.parametrize(("events", "heading"), [(1, "No trial has completed"), (6, "unconfirmed")])
 def test_a_running_search_has_a_page(browser, dataset, tmp_path, events, heading):
     run = play(new_run(dataset, tmp_path / "run"), ToyObjective(tmp_path / "log"), events)
-    with Ownership(run):
+    with Driver(run):
         page = page_of(browser, tmp_path / "run", tmp_path / "page.html")
     assert heading in page.inner_text("h1")
     assert "running" in page.inner_text("p")

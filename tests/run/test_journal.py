@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from aro_cluster import api
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.run import heartbeat
 from aro_cluster.run.journal import TakenOverError
 from aro_cluster.run.records import TrialStarted
@@ -24,16 +24,16 @@ def start_trial(run):
 
 
 def test_a_second_driver_is_refused_and_a_forced_one_fences_the_first(dataset, store):
-    with Ownership(new_run(dataset, store.location)) as first:
+    with Driver(new_run(dataset, store.location)) as first:
         start_trial(first.run)
         with pytest.raises(AroError, match="is being run by"):
-            Ownership(Run.open(store.location))
-        with Ownership(Run.open(store.location), force=True) as second:
+            Driver(Run.open(store.location))
+        with Driver(Run.open(store.location), force=True) as second:
             with pytest.raises(TakenOverError):
                 start_trial(first.run)
             start_trial(second.run)
     assert Run.open(store.location).started == second.run.started
-    assert heartbeat.live_heartbeat(store, second.driver) is None
+    assert heartbeat.live_heartbeat(store, second.record) is None
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_an_owner_lives_until_proven_dead_or_silent(dataset, tmp_path, host, age
     process = subprocess.Popen([sys.executable, "-c", ""])
     process.wait()
     run = new_run(dataset, tmp_path)
-    driver = Ownership(run).driver
+    driver = Driver(run).record
     driver = msgspec.structs.replace(driver, pid=process.pid, host=host or driver.host)
     beat = heartbeat.Heartbeat(time.time(), 1, [])
     run.store.write(heartbeat.heartbeat_key(driver), msgspec.json.encode(beat))
@@ -57,7 +57,7 @@ def test_a_server_that_cannot_fence_a_driver_is_refused(dataset, scenes, s3_pref
     store = new_run(dataset, f"{s3_prefix}/old").store
     before, faulty_s3.fault = (store.names(), store.names("journal")), fault
     monkeypatch.setenv("AWS_ENDPOINT_URL", faulty_s3.url)
-    with pytest.raises(AroError, match="honours If-None-Match"), Ownership(Run.open(store.location)):
+    with pytest.raises(AroError, match="honours If-None-Match"), Driver(Run.open(store.location)):
         pass
     with pytest.raises(AroError, match="honours If-None-Match"):
         api.search(out=f"{s3_prefix}/new", data=scenes)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from aro_cluster.driver.ownership import Ownership
+from aro_cluster.driver.driver import Driver
 from aro_cluster.run.state import Run
 from aro_datasets.dataset.yolo_folder import CachedYolo
 from aro_datasets.storage.cache import absolute_path_settings, cache_folder, make_room
@@ -120,8 +120,8 @@ def test_a_create_can_be_interrupted_before_any_step(folder, interruption):
 
 def test_a_run_and_the_cache_work_there(folder, dataset, monkeypatch):
     monkeypatch.setenv("ARO_CACHE_DIR", str(folder / "cache"))
-    with Ownership(new_run(dataset, folder / "run")) as ownership:
-        assert Run.open(str(folder / "run")).driver == ownership.driver
+    with Driver(new_run(dataset, folder / "run")) as driver:
+        assert Run.open(str(folder / "run")).driver == driver.record
     cached = CachedYolo(dataset)
     label = next(cached.data_yaml.parent.glob("labels/val/*"))
     sound = label.read_bytes()
