@@ -16,7 +16,7 @@ from aro_cluster.run.spec import RunSpec
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Space
-from aro_cluster.search.stopping import checkpoints_for
+from aro_cluster.search.stopping import stop_epochs_for
 from aro_cluster.trainers.detector import DetectorObjective, detector_space
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset
@@ -26,7 +26,7 @@ from aro_detector.engine.runtime import start_runtime
 from aro_detector.training.trainer import Trainer
 
 _SHARES = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)
-_CHECKPOINTS = ((0.15, 0.3), (0.25, 0.5), (0.3, 0.6), (0.4, 0.7), (0.5, 0.75))
+_STOP_SHARES = ((0.15, 0.3), (0.25, 0.5), (0.3, 0.6), (0.4, 0.7), (0.5, 0.75))
 _ORDERS = 40
 
 
@@ -82,17 +82,17 @@ def rankings(curves: np.ndarray) -> list[dict[str, object]]:
 
 
 def replay(
-    spec: RunSpec, settings: list[dict], curves: np.ndarray, checkpoints: tuple[int, ...], order: list[int]
+    spec: RunSpec, settings: list[dict], curves: np.ndarray, stop_epochs: tuple[int, ...], order: list[int]
 ) -> tuple[int, list[int]]:
     """The product's stopping rule on the recorded curves. Returns the epochs spent and the complete settings."""
     space, complete = Space(detector_space(spec)[0]), []
     search = Search(
-        space, budget=2 * len(order), seed=0, given=settings[:1], epochs=spec.epochs, checkpoints=checkpoints
+        space, budget=2 * len(order), seed=0, given=settings[:1], epochs=spec.epochs, stop_epochs=stop_epochs
     )
     for trial in order:
         position = tuple(space.encode_known(settings[trial]).values())
         search.start(Candidate(trial, 0, None, "random" if trial else "given", position, settings[trial]))
-        for epoch in checkpoints:
+        for epoch in stop_epochs:
             search.observe(trial, epoch, curves[trial, epoch - 1])
             if not search.goes_on(trial, epoch):
                 search.tell(trial, None, epoch, stopped=True)
@@ -106,14 +106,14 @@ def replay(
 def savings(spec: RunSpec, settings: list[dict], curves: np.ndarray) -> list[dict[str, object]]:
     rng, best, rows = np.random.default_rng(0), np.argsort(-curves[:, -1]), []
     orders = [[0, *rng.permutation(range(1, len(curves))).tolist()] for _ in range(_ORDERS)]
-    for shares in _CHECKPOINTS:
-        checkpoints = checkpoints_for(spec.epochs, shares)
+    for shares in _STOP_SHARES:
+        stop_epochs = stop_epochs_for(spec.epochs, shares)
         spent, complete = zip(
-            *(replay(spec, settings, curves, checkpoints, order) for order in orders), strict=True
+            *(replay(spec, settings, curves, stop_epochs, order) for order in orders), strict=True
         )
         rows.append(
             {
-                "Checkpoints": ", ".join(f"{share:.0%}" for share in shares),
+                "Stop epochs": ", ".join(f"{share:.0%}" for share in shares),
                 "Epochs saved": f"{1 - np.mean(spent) / curves.size:.0%}",
                 "Winner kept": f"{np.mean([best[0] in kept for kept in complete]):.0%}",
                 "Best three kept": f"{np.mean([np.isin(best[:3], kept) for kept in complete]):.0%}",

@@ -19,7 +19,7 @@ from aro_cluster.run.records import Hardware, TrialEnded, TrialPassed, TrialStar
 from aro_cluster.run.state import Run
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Parameter, Space
-from aro_cluster.search.stopping import checkpoints_for
+from aro_cluster.search.stopping import stop_epochs_for
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.storage.store import open_store
@@ -33,16 +33,16 @@ def score(position: tuple[float, ...], rng: np.random.Generator) -> float:
 
 
 def suggestion_seconds(trials: int) -> list[float]:
-    """Of every suggestion. All trials pass their checkpoints, which gives the model the most to read."""
-    space, checkpoints = Space(Parameter(f"x{axis}") for axis in range(_DIMENSIONS)), checkpoints_for(_EPOCHS)
-    search = Search(space, budget=2 * trials, seed=0, epochs=_EPOCHS, checkpoints=checkpoints)
+    """Of every suggestion. All trials pass their stop epochs, which gives the model the most to read."""
+    space, stop_epochs = Space(Parameter(f"x{axis}") for axis in range(_DIMENSIONS)), stop_epochs_for(_EPOCHS)
+    search = Search(space, budget=2 * trials, seed=0, epochs=_EPOCHS, stop_epochs=stop_epochs)
     rng, seconds = np.random.default_rng(0), []
     for trial in range(trials):
         began = time.perf_counter()
         candidate = search.ask()
         seconds.append(time.perf_counter() - began)
         search.start(candidate)
-        for epoch in checkpoints:
+        for epoch in stop_epochs:
             search.observe(trial, epoch, score(candidate.position, rng))
         search.tell(trial, score(candidate.position, rng))
     return seconds
@@ -57,7 +57,7 @@ def write_run(folder: Path, trials: int) -> Run:
         run.record(TrialStarted(candidate := run.search.ask(), trial, time.time()))
         names = ("fitness", "map50", "map50_95", "loss", "seconds")
         curve = [dict.fromkeys(names, score(candidate.position, rng)) for _ in range(_EPOCHS)]
-        for epoch in run.search.checkpoints:
+        for epoch in run.search.stop_epochs:
             run.record(TrialPassed(trial, epoch, curve[epoch - 1]["fitness"], time.time()))
         run.record(TrialEnded(trial, "complete", curve, time.time(), [Hardware("none", 1, "fp32")]))
     return run

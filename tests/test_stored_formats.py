@@ -58,13 +58,13 @@ def test_version_2_run():
 def test_an_unfinished_version_1_run_goes_on_with_the_published_aro(tmp_path):
     run = Run.open(str(shutil.copytree(V1 / "run", tmp_path / "run")))
     run = play(run, ToyObjective(tmp_path / "log"), budget=20, force=True)
-    assert (run.strategy, run.search.checkpoints, run.search.finished) == ("aro-paper", (), True)
+    assert (run.strategy, run.search.stop_epochs, run.search.finished) == ("aro-paper", (), True)
     assert len(conclusion_of(run).fresh_runs) == 4
 
 
 def test_version_3_run():
     run = Run.open(str(V1.parent / "v3/run"))
-    assert (run.strategy, run.search.checkpoints, run.time_limit, run.over) == ("aro", (4, 7), 3600, True)
+    assert (run.strategy, run.search.stop_epochs, run.time_limit, run.over) == ("aro", (4, 7), 3600, True)
     assert Counter(trial.status for trial in run.ended.values()) == {"complete": 8, "stopped": 3}
     conclusion = conclusion_of(run)
     assert (conclusion.outcome, conclusion.trial, conclusion.fresh_runs) == ("better", 6, [9, 10])

@@ -36,7 +36,7 @@ def assignment_of(run: Run, trial: int, threads: int, devices: int, gpu: bool = 
         seed=run.started[trial].seed,
         values=run.values(trial),
         epochs=run.length(trial),
-        stop_epochs=run.search.checkpoints if may_stop else (),
+        stop_epochs=run.search.stop_epochs if may_stop else (),
         scores_test=run.is_proof(trial),
         record=None if run.is_proof(trial) else run.record_fitness,
     )

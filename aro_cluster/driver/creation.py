@@ -8,14 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from aro_cluster.driver.earlier import earlier_settings
-from aro_cluster.driver.ownership import refuse_second_driver
+from aro_cluster.driver.lease import refuse_second_driver
 from aro_cluster.run import journal
 from aro_cluster.run.records import RunCreated, Shards
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.run.state import DATA_FOLDER, Run
 from aro_cluster.search import StrategyName
 from aro_cluster.search.proof import LEAST_BUDGET
-from aro_cluster.search.stopping import checkpoints_for
+from aro_cluster.search.stopping import stop_epochs_for
 from aro_cluster.trainers import user_code
 from aro_cluster.trainers.kinds import objective_kind
 from aro_cluster.trainers.specs import stored_form
@@ -65,7 +65,7 @@ def create_or_reopen(
     if start:
         publish(store, _WEIGHTS_FOLDER, start.data, start.suffix)
     code = publish(store, _CODE_FOLDER, source, ".zip") if source else None
-    stop_epochs = checkpoints_for(spec.epochs) if spec.stops_early else ()
+    stop_epochs = stop_epochs_for(spec.epochs) if spec.stops_early else ()
     created = RunCreated(
         stored_form(spec),
         parameters,
@@ -104,7 +104,7 @@ def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: byte
         "budget": spec.budget == run.budget,
         "time": spec.time_limit in (run.time_limit, run.spec.time_limit),
         "strategy": spec.strategy == run.strategy,
-        "early_stop": spec.early_stop == bool(run.search.checkpoints),
+        "early_stop": spec.early_stop == bool(run.search.stop_epochs),
         "final_epochs": spec.proof_epochs == run.spec.proof_epochs,
     }
     before = stored_form(run.spec)

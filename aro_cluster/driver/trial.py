@@ -36,7 +36,7 @@ _announced: set[Hardware] = set()
 
 
 @dataclass(frozen=True)
-class AtCheckpoint:
+class AtStopEpoch:
     """The trial has reached a stop epoch. It goes on when the next event is asked for."""
 
     if_stopped: TrialEnded
@@ -49,7 +49,7 @@ class Notice:
     text: str
 
 
-Event = TrialProgress | AtCheckpoint | Notice | TrialEnded
+Event = TrialProgress | AtStopEpoch | Notice | TrialEnded
 
 
 def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Generator[Event, None, None]:
@@ -156,9 +156,7 @@ class _Attempt:
                 if len(curve) in assignment.stop_epochs:
                     # No save may let a resumed trial skip the decision, or land after a stop has cleared it.
                     pacer.wait()
-                    yield AtCheckpoint(
-                        self.ending("stopped", f"After epoch {len(curve)} it was forecast to lose.")
-                    )
+                    yield AtStopEpoch(self.ending("stopped", f"After epoch {len(curve)} it was forecast to lose."))
                 if len(curve) < assignment.epochs:
                     pacer.save_if_due(prepare_save)
                 yield TrialProgress(

@@ -134,7 +134,7 @@ def _curves(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
     ):
         if trials:
             axes.plot(*line(mean_curve(run, trials)).T, ".-", color=colour, linewidth=2, markersize=4, label=label)
-    for epoch in run.search.checkpoints:
+    for epoch in run.search.stop_epochs:
         axes.axvline(epoch, color=_PALE, linestyle=":", linewidth=1)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.autoscale_view()

@@ -100,7 +100,7 @@ def correlations(run: Run) -> list[Correlation]:
         f"Epoch {epoch} against epoch {spec.epochs}, in complete trials": [
             (each[epoch - 1], each[-1]) for each in curves
         ]
-        for epoch in run.search.checkpoints or filter(None, [spec.epochs // 2])
+        for epoch in run.search.stop_epochs or filter(None, [spec.epochs // 2])
     }
     if spec.proof_epochs != spec.epochs and (verdict := run.search.verdict()):
         pairs[f"Trials of {spec.epochs} epochs against their fresh runs of {spec.proof_epochs}"] = [

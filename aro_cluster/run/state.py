@@ -50,7 +50,7 @@ class Run:
             given=[self.defaults],
             earlier=created.earlier,
             epochs=self.spec.epochs,
-            checkpoints=created.stop_epochs,
+            stop_epochs=created.stop_epochs,
         )
         self.budget, self.time_limit = self.spec.budget, self.spec.time_limit
         self.planned = self.out_of_time = False

@@ -9,7 +9,7 @@ from aro_cluster.search.guided import guided_aro
 from aro_cluster.search.paper import paper_aro
 from aro_cluster.search.planning import plan_of
 from aro_cluster.search.search import Search
-from aro_cluster.search.stopping import checkpoints_for
+from aro_cluster.search.stopping import stop_epochs_for
 from tuners.problems import EPOCHS, Problem, Values
 
 _GAUSSIAN_STEP = 0.2
@@ -33,14 +33,14 @@ class Ours:
     def __init__(
         self, problem: Problem, budget: int, seed: int, stops: bool = True, proof: bool = False, **options
     ) -> None:
-        checkpoints = checkpoints_for(EPOCHS) if stops else ()
+        stop_epochs = stop_epochs_for(EPOCHS) if stops else ()
         self._search = search = Search(
             problem.space,
             budget=budget,
             seed=seed,
             given=[problem.defaults],
             epochs=EPOCHS,
-            checkpoints=checkpoints,
+            stop_epochs=stop_epochs,
             **options,
         )
         if proof:

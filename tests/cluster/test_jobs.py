@@ -13,11 +13,11 @@ from support import free_port
 
 CONNECT = """
 import sys
-from aro_cluster.tune.cluster.jobs_client import AroError, Jobs
+from aro_cluster.tune.cluster.jobs_client import AroError, JobsClient
 
 for url in sys.argv[1:]:
     try:
-        Jobs(url)
+        JobsClient(url)
         print("let in")
     except AroError as error:
         print(error)
@@ -45,4 +45,4 @@ def test_a_silent_cluster_is_given_up(monkeypatch):
     monkeypatch.setattr(jobs, "_TIMEOUT_SECONDS", (1, 0.1))
     monkeypatch.setattr("ray.dashboard.modules.dashboard_sdk.get_auth_headers_if_auth_enabled", lambda _: {})
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(AroError, match="timed out"):
-        jobs.Jobs(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        jobs.JobsClient(f"http://127.0.0.1:{silent.getsockname()[1]}")

@@ -47,7 +47,7 @@ def test_the_gain_comes_from_fresh_seeds_at_the_final_length(start, toy):
     assert len({row["seed"] for row in trials}) == len(trials)
     stopped = [row for row in trials if row["status"] == "stopped"]
     assert {row["fitness"] for row in stopped} == {None}
-    assert {row["epochs"] for row in stopped} <= set(run.search.checkpoints)
+    assert {row["epochs"] for row in stopped} <= set(run.search.stop_epochs)
     defaults, winner = (
         [row for row in trials if row["move"] == "proof" and row["parent"] == each]
         for each in (0, conclusion.trial)

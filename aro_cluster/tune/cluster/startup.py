@@ -1,4 +1,4 @@
-"""Starting a private Ray, or joining the user's cluster."""
+"""Starts a private Ray, or joins the user's cluster."""
 
 import logging
 import os
@@ -8,14 +8,12 @@ import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
 import ray
 
-import aro_cluster
-import aro_datasets
-import aro_detector
 from aro_cluster.versions import require_ray
 from aro_datasets.errors import AroError
 from aro_datasets.host.machine import cores, total_memory, visible_gpus
@@ -48,13 +46,13 @@ _SHORT_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def our_packages() -> list[str]:
-    """Their folders, for Ray to ship."""
-    return [package.__path__[0] for package in (aro_cluster, aro_detector, aro_datasets)]
+    """The folders of our three packages, for Ray to ship."""
+    return [import_module(name).__path__[0] for name in ("aro_cluster", "aro_detector", "aro_datasets")]
 
 
 @contextmanager
 def ray_started(address: str | None) -> Iterator[None]:
-    """A Ray that the calling program has already started is used as it is, and left running."""
+    """Joins the cluster at `address`, or starts a private Ray. One that is already started is used, and left."""
     require_ray(ray.__version__)
     if ray.is_initialized():
         yield
@@ -116,7 +114,7 @@ def _own_token() -> Iterator[None]:
 
 @contextmanager
 def _by_plain_path(folder: str) -> Iterator[str]:
-    """The folder's own path if Ray can use it, or else a short link to it."""
+    """Yields the folder's own path if Ray can use it, or else a short link to it."""
     folder = str(Path(folder).absolute())
     if _PLAIN_PATH.fullmatch(folder) or os.name == "nt":
         yield folder
