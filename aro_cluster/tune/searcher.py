@@ -119,16 +119,16 @@ class MemorySearch:
         epoch, score = int(result[self._time_attr]), self._score(result)
         if epoch >= search.epochs:
             return False
-        for checkpoint in search.stop_epochs:
+        for stop_epoch in search.stop_epochs:
             # The last result of a trainable that has ended is final, however early.
             if (
-                checkpoint <= epoch
+                stop_epoch <= epoch
                 and score is not None
                 and not result.get(DONE)
-                and search.awaits(trial, checkpoint)
+                and search.awaits(trial, stop_epoch)
             ):
-                search.observe(trial, checkpoint, score)
-                if not search.goes_on(trial, checkpoint):
+                search.observe(trial, stop_epoch, score)
+                if not search.goes_on(trial, stop_epoch):
                     search.tell(self._trials.pop(trial_id), None, epoch, stopped=True)
                     return False
         return True
@@ -193,3 +193,11 @@ class AROSearch(AskTellSearcher[MemorySearch]):
             return True
         # False makes Tune refuse a `param_space` that has domains too.
         return not ParamSpace(config).parameters
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Also opens what 0.3.0 saved, where the source's fields were the searcher's own."""
+        if "source" not in state:
+            names = "metric", "mode", "budget", "seed", "points", "population", "strategy", "search"
+            state = dict(state, source=MemorySearch(*(state[f"_{name}"] for name in names)))
+            vars(state["source"]).update({name: state.get(name) for name in ("_time_attr", "_trials", "_space")})
+        super().set_state(state)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from ray import tune
 
@@ -103,3 +105,15 @@ def test_save_and_restore(tmp_path):
 def test_what_it_cannot_search_is_refused(space, points, message):
     with pytest.raises(ValueError, match=message):
         AROSearch(space, budget=5, points_to_evaluate=points)
+
+
+def test_a_searcher_that_release_0_3_saved_goes_on():
+    """It was saved after 12 of 20 trials, whose score was `x`."""
+    searcher = AROSearch(budget=1)
+    searcher.restore(str(Path(__file__).parents[1] / "fixtures/v3/searcher.pickle"))
+    scores = []
+    while (config := searcher.suggest(str(len(scores)))) != searcher.FINISHED:
+        searcher.on_trial_complete(str(len(scores)), {"m": config["x"]})
+        scores.append(config["x"])
+    assert len(scores) == 8
+    assert max(scores) > 0.9
