@@ -145,7 +145,8 @@ def convert(weights: str, output: Path, imgsz: int | None) -> None:
         note(f"This model expects images that are not 8-bit to be scaled so that {in_words(sample_range)}.")
     if loaded.enhance != "none":
         note("This model expects enhanced images. Apply aro_datasets.enhancement.enhance after scaling them.")
-    result(f"{output}: takes (N, 3, {imgsz}, {imgsz}) RGB on 0..1, and gives boxes and scores before NMS")
+    outputs = loaded.architecture.family.onnx_outputs
+    result(f"{output}: takes (N, 3, {imgsz}, {imgsz}) RGB on 0..1, and gives {outputs}")
 
 
 def _load(location: str, imgsz: int | None) -> "Weights":

@@ -17,7 +17,7 @@ from aro_datasets.dataset.shards import open_dataset, write_shards
 from aro_datasets.storage.store import FolderStore
 from aro_detector.device.compilation import compiled
 from aro_detector.device.lanes import Lane
-from aro_detector.families.yolo.models import build_model
+from aro_detector.families.detector import build_model
 from aro_detector.inference.evaluation import detect_split
 from aro_detector.inference.prediction import Predictor
 from aro_detector.training.trainer import Trainer
@@ -38,7 +38,7 @@ class _Remembering:
 
 def floor_seconds(trainer: Trainer) -> float:
     """The bare network, with the same precision, graph capture and compilation as the trials."""
-    data, runtime, architecture, batch = trainer.blueprint[:4]
+    data, runtime, architecture, batch = trainer.spec[:4]
     lane = Lane(runtime.device)
 
     def measure() -> float:
@@ -92,9 +92,9 @@ def main(job: Job) -> None:
         seconds, curve, trainer = trials(0)
         lanes = [seconds, *(other.result()[0] for other in others)]
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
-    detections = detect_split(Predictor(trainer.weights()), trainer.blueprint.data.val.decoded).tolist()
+    detections = detect_split(Predictor(trainer.weights()), trainer.spec.data.val.decoded).tolist()
     floor = floor_seconds(trainer) if job.floor and count == 1 else 0.0
-    mode = trainer.blueprint.runtime.mode
+    mode = trainer.runtime.mode
     Outcome(ends[0] - job.launched, lanes, curve, detections, gpu_bytes, floor, mode).write(job.folder)
 
 

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from aro_datasets.errors import AroError
-from aro_detector.config.architecture import Architecture
 from aro_detector.config.hyperparameters import effective_values
+from aro_detector.families.architecture import Architecture
 
 MAX_STRIDE = 32
 MOST_EPOCHS = 100_000

@@ -16,7 +16,7 @@ Options = TypeVar("Options", bound=TrainOptions)
 
 
 def read_settings_file(file: Path | None, verbatim: str | None = None) -> dict[str, Any]:
-    """Keys are read in any letter case, except for the names in the section `verbatim`."""
+    """Read a YAML file, with its keys in lower case except for the names in the section `verbatim`."""
     if file is None:
         return {}
     written = _lower_keys(read_yaml(file), file, 1)
@@ -29,17 +29,8 @@ def read_settings_file(file: Path | None, verbatim: str | None = None) -> dict[s
     return {key: value for key, value in document.items() if value is not None}
 
 
-def with_model_of_weights(document: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings that name a weights file and no model get the file's."""
-    if not isinstance(document.get("weights"), str) or "model" in document:
-        return dict(document)
-    from aro_detector.training.starting_weights import architecture_in  # It needs torch.
-
-    return architecture_in(document["weights"]) | dict(document)
-
-
 def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Options:
-    """`section` is the field of `kind` that holds the hyperparameters. Only `batch` may stand outside it."""
+    """Check settings and make a `kind` of them. Hyperparameters other than `batch` must be in `section`."""
     document = dict(given)
     for name in ("fitness", section):
         if not isinstance(document.get(name, {}), dict):

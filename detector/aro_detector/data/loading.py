@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ from aro_datasets.host.environment import gibibytes
 from aro_datasets.schema import Dataset, TrainedOn
 from aro_detector.device.lanes import DEVICE_GATE, Lane
 from aro_detector.device.memory import as_memory_error, free_memory
-from aro_detector.families.yolo.anchors import fit_anchors
 from aro_detector.scoring.metrics import Scorer
 
 Indices = NDArray[np.int64]
@@ -96,7 +94,7 @@ class Images(NamedTuple):
     val: ImageSource
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Labels:
     """A split's boxes in one list, image after image, without crowd boxes."""
 
@@ -159,8 +157,3 @@ class TrainingData:
                 self._memory_left -= decoded.nbytes
                 return source
         return ImageSource(decoded, self._device, resident=False)
-
-    @cached_property
-    def anchors(self) -> Tensor:
-        corners = self.labels.boxes.numpy()
-        return torch.from_numpy(fit_anchors(corners[:, 2:] - corners[:, :2]))

@@ -10,7 +10,6 @@ from aro_datasets.storage.cache import cache_folder
 
 _BREAK_EVEN_PIXELS = 500_000 * 640**2
 """At size n: two minutes of compiling against an estimated 0.25 ms saved on each 640 px image."""
-_RELATIVE_COST = {"n": 1, "s": 2, "g": 2, "m": 3, "l": 4}
 _OLDEST_FOR_TRITON = 8, 0
 _DYNAMO = {"recompile_limit": 4096, "accumulated_recompile_limit": 4096}
 """One for each batch size."""
@@ -20,9 +19,9 @@ class CompilingError(Exception):
     """The compiler failed. The step itself may be sound."""
 
 
-def repays(device: torch.device, size: str, pixels: float) -> bool:
+def repays(device: torch.device, relative_cost: float, pixels: float) -> bool:
     """`pixels` is all that this device will train on. On a CPU, compiled code gains too little."""
-    long_enough = pixels * _RELATIVE_COST[size] >= _BREAK_EVEN_PIXELS
+    long_enough = pixels * relative_cost >= _BREAK_EVEN_PIXELS
     return long_enough and device.type == "cuda" and torch.cuda.get_device_capability(device) >= _OLDEST_FOR_TRITON
 
 

@@ -13,57 +13,52 @@ from torch import Tensor
 from aro_datasets.errors import AroError
 from aro_detector.data.loading import ImageSource
 from aro_detector.device.lanes import Lane
-from aro_detector.families.yolo.models.detector import Detector
-from aro_detector.families.yolo.models.head import OBJECTNESS, STRIDES, class_scores, decode_boxes, site_table
-from aro_detector.families.yolo.nms import diou_nms, sparse_diou_nms
+from aro_detector.families.detector import Candidates, Decoder, DecodingValues, Detector
 from aro_detector.scoring.limits import ORDINARY, Limits, limits_for
 
 MIN_SCORE = 0.001
 
 _LEAST_PREDICTED, _PREDICTED_CANDIDATES_EACH = 5000, 10
+_PIXELS_PER_PREDICTED = 8 * 8
 _MOST_CAPTURED_DETECTIONS = 1000
-"""Each one adds twenty kernels to a graph."""
+"""Selecting each one may add twenty kernels to a graph."""
 _CPU_PIXELS_PER_PASS, _GPU_PIXELS_PER_PASS = 1 << 19, 1 << 23
 
 
-def best_candidates(
-    outputs: Tensor, sites: Tensor, count: int, confidence: float | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Boxes (4, images, candidates), scores and labels of the likeliest (site, class) pairs, best first."""
-    scores = class_scores(outputs).nan_to_num(0)
+def _best_candidates(decoder: Decoder, outputs: Tensor, count: int, confidence: float | None) -> Candidates:
+    scores = decoder.scores(outputs).nan_to_num(0)
     class_count = scores.shape[-1]
     scores = scores.flatten(1)
     if confidence is not None:
         scores = scores * (scores >= confidence)
         count = int(scores.count_nonzero(1).max().clamp(1, count))
     scores, pairs = scores.topk(min(count, scores.shape[1]), 1)
-    site = pairs // class_count
-    logits = outputs[..., :OBJECTNESS].movedim(-1, 0).gather(2, site.expand(OBJECTNESS, -1, -1))
-    return decode_boxes(logits.nan_to_num(0), sites.T[:, site]), scores, pairs % class_count
+    places = pairs // class_count
+    return Candidates(decoder.boxes(outputs, places).nan_to_num(0), scores, pairs % class_count, places)
 
 
 @torch.no_grad()
 def detect(
     model: Detector,
     images: Tensor,
-    nms_iou: Tensor | float,
+    decoding: DecodingValues,
     confidence: float | None = None,
     half: bool = False,
     one_class: bool = False,
     limits: Limits = ORDINARY,
 ) -> Tensor:
-    """(images, places, 6): centre x, centre y, width, height, score and label. Unused places score zero.
+    """Find boxes, as (images, rows, 6): centre x, centre y, width, height, score, label. Unused rows score zero.
 
     `images` is (images, height, width, 3) uint8. The model runs in fp32, or with `half` in fp16. An image for
     which it gives anything that is not finite has NaN for its scores.
-    With a `confidence`, the work follows the number of boxes above it, and there is room for one in each of
-    the finest cells. Without, `limits` fixes the shapes.
-    With `one_class`, a box also suppresses those of other classes.
+    With a `confidence`, the work follows the number of boxes above it, and there is room for one in each
+    square of 8 pixels. Without, `limits` fixes the shapes.
+    With `one_class`, an object keeps only its likeliest class.
     """
     count, height, width, _ = images.shape
-    sites = site_table(model.anchors, height, width)
+    decoder = model.decoder(height, width)
     if confidence is not None:
-        most = max(_LEAST_PREDICTED, height * width // STRIDES[0] ** 2)
+        most = max(_LEAST_PREDICTED, height * width // _PIXELS_PER_PREDICTED)
         limits = limits._replace(candidates=_PREDICTED_CANDIDATES_EACH * most, detections=most)
     passes = math.ceil(count * height * width / (_GPU_PIXELS_PER_PASS if images.is_cuda else _CPU_PIXELS_PER_PASS))
     parts, totals = [], []
@@ -71,17 +66,13 @@ def detect(
         with torch.autocast("cuda" if images.is_cuda else "cpu", torch.float16, half, cache_enabled=False):
             outputs = model(part.permute(0, 3, 1, 2) / 255)
         totals.append(outputs.sum((1, 2)))
-        parts.append(best_candidates(outputs, sites, limits.candidates, confidence))
-    longest = max(scores.shape[1] for _, scores, _ in parts)
-    boxes, scores, labels = (
+        parts.append(_best_candidates(decoder, outputs, limits.candidates, confidence))
+    longest = max(part.scores.shape[1] for part in parts)
+    boxes, _, labels, _ = candidates = Candidates._make(
         torch.cat([F.pad(each, (0, longest - each.shape[-1])) for each in field], -2)
         for field in zip(*parts, strict=True)
     )
-    groups = torch.zeros_like(labels) if one_class else labels
-    if scores.is_cpu and longest > ORDINARY.candidates:
-        kept, scores = sparse_diou_nms(boxes, scores, groups, float(nms_iou), limits.detections)
-    else:
-        kept, scores = diou_nms(boxes, scores, groups, nms_iou, limits.detections, confidence is not None)
+    kept, scores = decoder.select(candidates, decoding, limits.detections, one_class, confidence is None)
     scores = torch.where(torch.cat(totals).isfinite()[:, None], scores, torch.nan)
     return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
 
@@ -92,14 +83,14 @@ class SplitDetector:
     def __init__(
         self,
         fuse: Callable[[], Detector],
-        nms_iou: Tensor | float,
+        decoding: DecodingValues,
         images: ImageSource,
         lane: Lane,
         *,
         half: bool = False,
         graphs: bool = False,
     ) -> None:
-        self._lane, self._nms_iou, self._half = lane, nms_iou, half
+        self._lane, self._decoding, self._half = lane, decoding, half
         self._limits = limits_for(images.decoded.annotations)
         self._blocks = images.even_blocks()
         self._buffer = images.buffer(len(self._blocks[0]))
@@ -118,7 +109,7 @@ class SplitDetector:
         return found
 
     def _detect_block(self, half: bool) -> Tensor:
-        return detect(self._model, self._buffer, self._nms_iou, half=half, limits=self._limits)
+        return detect(self._model, self._buffer, self._decoding, half=half, limits=self._limits)
 
     def _each_block(self, images: ImageSource, detect_block: Callable[[], Tensor]) -> Tensor:
         filling = images.fill(self._buffer, self._blocks, self._lane)

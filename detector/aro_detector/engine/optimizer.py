@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from aro_detector.engine.runtime import Runtime
+from aro_detector.families.detector import Detector
 
 State = dict[str, Tensor]
 
@@ -31,35 +32,35 @@ class _Matrices(NamedTuple):
 class FlatOptimizer:
     """Moves the model's parameters and norm statistics into `state["weights"]`, and trains them there.
 
-    The order is: hidden matrices by shape, other convolution weights, biases and gains, norm statistics.
+    The order is: hidden matrices by shape, other weights that decay, biases and gains, norm statistics.
     Each tensor is padded with zeros to the alignment. A stored state has no padding.
     """
 
-    def __init__(self, model: nn.Module, rule: str, runtime: Runtime, pretrained: Iterable[Tensor] = ()) -> None:
-        """The `pretrained` parameters learn at `backbone_lr` times the rate."""
+    def __init__(self, model: Detector, rule: str, runtime: Runtime) -> None:
         self._matmul_dtype = torch.bfloat16 if runtime.precision == "bf16" else torch.float32
         self._scales_loss = runtime.precision == "fp16"
-        convs = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
-        # Output layers have a bias, and a depthwise filter bank is no linear map.
-        hidden = sorted(
-            (conv.weight for conv in convs if conv.bias is None and conv.groups == 1), key=_matrix_shape
-        )
-        decayed = dict.fromkeys([*hidden, *(conv.weight for conv in convs)])
-        self._parameters: list[Tensor] = list(dict.fromkeys([*decayed, *model.parameters()]))
+        groups = model.parameter_groups()
+        hidden = sorted(groups.matrices, key=_matrix_shape)
+        decayed = dict.fromkeys([*hidden, *groups.decayed])
+        trained = (each for each in model.parameters() if each.requires_grad)
+        self._parameters: list[Tensor] = list(dict.fromkeys([*decayed, *trained]))
         statistics = [buffer for name, buffer in model.named_buffers() if ".running_" in name]
 
         tensors = self._parameters + statistics
         weights = torch.zeros(_size(tensors), device=runtime.device)
         self._lengths = [tensor.numel() for tensor in tensors]
-        self.convolution_lengths = self._lengths[: len(decayed)]
-        """Of the weights with which a stored state's tensors begin."""
+        self.decayed_lengths = self._lengths[: len(decayed)]
+        """The length of each weight that decays. A stored state's tensors begin with those."""
+        held, named = set(tensors), model.state_dict(keep_vars=True).items()
+        self.fixed: State = {name: each for name, each in named if each not in held and each.is_floating_point()}
+        """The model's tensors that training leaves alone, and that the state therefore lacks."""
         for tensor, view in zip(tensors, _views(weights, tensors), strict=True):
             tensor.data = view.copy_(tensor.detach())
         self._gradient = torch.zeros(_size(self._parameters), device=runtime.device)
         self._gradient_views = _views(self._gradient, self._parameters)
         self._decayed = slice(0, _size(list(decayed)))
         self._pretrained = None
-        if slower := set(pretrained):
+        if slower := set(groups.pretrained):
             marks = [torch.full([_padded(each.numel())], float(each in slower)) for each in self._parameters]
             self._pretrained = torch.cat(marks).to(runtime.device)
         self._hidden = _group_by_shape(hidden)

@@ -14,8 +14,6 @@ from aro_detector.config.modes import Mode
 from aro_detector.config.settings import Precision, TrainOptions
 from aro_detector.device import compilation
 from aro_detector.device.gpu import has_visible_gpu, require_gpu
-from aro_detector.engine.self_check.ladder import Verdict
-from aro_detector.engine.self_check.verdicts import checked
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -62,27 +60,6 @@ def device_name(device: torch.device) -> str:
     return f"{torch.cpu.get_capabilities().get('cpu_name', 'Unknown')} (cpu)"
 
 
-def start_runtime(
-    threads: int | None = None, options: TrainOptions | None = None, images: float = 0, needs_gpu: bool = False
-) -> Runtime:
-    """Configure torch for training, in the fastest mode that the device's self-check passes.
-
-    `images` is how many an epoch has, times the number of like trainings that this device will run.
-    """
-    device, options = training_device(needs_gpu), options or TrainOptions()
-    threads = configure_torch(device, threads)
-    wished = wished_mode(device, options, images)
-    verdict = checked(device, options.architecture, wished)
-    if device.type == "cuda":
-        require_gpu()  # The verdict may be of another day, or another GPU of this type.
-    return runtime_of(device, threads, verdict)
-
-
-def runtime_of(device: torch.device, threads: int, verdict: Verdict) -> Runtime:
-    mode = verdict.mode
-    return Runtime(device, threads, mode.precision, mode.compiled, mode.graphs, verdict.packs, verdict.reasons)
-
-
 def training_device(needs_gpu: bool = False) -> torch.device:
     """Raises rather than train on the CPU beside a GPU that torch cannot use."""
     if not (needs_gpu or has_visible_gpu()):
@@ -105,14 +82,15 @@ def inference_device() -> torch.device:
 
 
 def wished_mode(device: torch.device, options: TrainOptions, images: float = 0) -> Mode:
-    """The fastest that the options allow."""
+    """The fastest mode that the options and the model's family allow."""
     precision = _fastest_precision(device) if options.precision == "auto" else options.precision
-    if not options.graphs:
+    family = options.architecture.family
+    if not (options.graphs and family.capturable):
         return Mode(precision)
     compiled = options.compile
     if compiled is None:
         pixels = images * options.epochs * options.imgsz**2
-        compiled = compilation.repays(device, options.architecture.size, pixels)
+        compiled = compilation.repays(device, family.relative_cost(options.model), pixels)
     return Mode(precision, device.type == "cuda", compiled)
 
 

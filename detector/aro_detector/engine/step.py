@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from aro_detector.config.architecture import Architecture
-from aro_detector.config.hyperparameters import Value, hyperparameters_of
+from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.settings import TrainSettings
 from aro_detector.data.augment import DRAWS, TILES, Augmenter
 from aro_detector.data.copy_paste import PASTES
@@ -23,19 +22,24 @@ from aro_detector.device.lanes import Lane
 from aro_detector.engine.detection import SplitDetector
 from aro_detector.engine.optimizer import FlatOptimizer, State
 from aro_detector.engine.runtime import Runtime
-from aro_detector.families.yolo.loss import DetectionLoss
-from aro_detector.families.yolo.models import build_model
-from aro_detector.families.yolo.models.detector import Detector
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import Detector, build_model
+from aro_detector.families.hyperparameter import Value
 
 
-class Blueprint(NamedTuple):
-    """What an engine is built for. Trials with equal blueprints can use the same one."""
+class EngineSpec(NamedTuple):
+    """What an engine is built for."""
 
     data: TrainingData
     runtime: Runtime
     architecture: Architecture
     batch: int
-    anchors: tuple[float, ...]
+    fixed: State
+    """The model's tensors that training leaves alone, on the host."""
+
+    def matches(self, other: "EngineSpec") -> bool:
+        """Whether one engine serves both."""
+        return self[:-1] == other[:-1] and all(map(torch.equal, self.fixed.values(), other.fixed.values()))
 
 
 class Epoch(NamedTuple):
@@ -56,24 +60,20 @@ def learning_rate_share(progress: Tensor, warmup: Tensor, final: Tensor) -> Tens
 class Engine:
     """Its methods run in its lane: `__init__` and `prepare` alone, the others beside other lanes."""
 
-    def __init__(self, blueprint: Blueprint, lane: Lane) -> None:
-        self.blueprint, self._lane = blueprint, lane
-        data, runtime, batch = blueprint.data, blueprint.runtime, blueprint.batch
+    def __init__(self, spec: EngineSpec, lane: Lane) -> None:
+        self.spec, self._lane = spec, lane
+        data, runtime, batch = spec.data, spec.runtime, spec.batch
         device = runtime.device
-        model = build_model(blueprint.architecture, len(data.classes))
-        model.anchors.copy_(torch.tensor(blueprint.anchors).view_as(model.anchors))
+        model = build_model(spec.architecture, len(data.classes))
+        model.load_state_dict(spec.fixed, strict=False)
         self.model = model.to(device)
-        pretrained = self.model.backbone.parameters() if blueprint.architecture.backbone else ()
-        self._optimizer = FlatOptimizer(self.model, "adamw", runtime, pretrained)
-        declared = hyperparameters_of(blueprint.architecture).values()
+        self._optimizer = FlatOptimizer(self.model, "adamw", runtime)
+        declared = hyperparameters_of(spec.architecture).values()
         self._hyper = {
-            each.name: torch.tensor(each.default, device=device)
-            for each in declared
-            if isinstance(each.default, float)
+            each.name: torch.tensor(each.default, device=device) for each in declared if not each.choices
         }
         self._augment = Augmenter(data.labels, data.train, batch)
-        class_counts = data.labels.classes.bincount(minlength=len(data.classes))
-        self._loss = DetectionLoss(self.model.anchors, data.imgsz, blueprint.architecture.parts, class_counts)
+        self._loss = self.model.training_loss(data.labels, data.imgsz, runtime.autocast)
         self._rows = torch.zeros(batch, TILES, dtype=torch.int64, device=device)
         self._pastes = torch.zeros(batch, PASTES, 2, dtype=torch.int64, device=device)
         self._draws = torch.zeros(batch, DRAWS, device=device)
@@ -83,19 +83,12 @@ class Engine:
         self._detector: SplitDetector | None = None
 
     def batch_loss(self) -> Tensor:
-        hyper = self._hyper
-        batch = self._augment(self._rows, self._pastes, self._draws, hyper, self._progress)
-        drop_rate = hyper["dropblock"] * self._progress if "dropblock" in hyper else None
-        with self.blueprint.runtime.autocast():
-            main, auxiliary = self.model.training_outputs(batch.images, drop_rate, batch.seeds)
-        candidates = self._loss.candidates(batch, hyper["anchor_ratio"])
-        loss = self._loss(main, batch, candidates, hyper)
-        if auxiliary is not None:
-            loss = loss + hyper["aux_gain"] * self._loss(auxiliary, batch, candidates, hyper)
-        return loss
+        """Augment the current batch, and run the network and its loss on it."""
+        batch = self._augment(self._rows, self._pastes, self._draws, self._hyper, self._progress)
+        return self._loss(batch, self._hyper, self._progress)
 
     def step(self) -> None:
-        """Train on one batch. Shapes never change, and nothing here waits for the device."""
+        """Train on one batch. Unless the family's loss does, nothing here waits for the device."""
         hyper = self._hyper
         loss = self._batch_loss()
         share = learning_rate_share(self._progress, hyper["warmup"], hyper["final_lr"])
@@ -108,14 +101,14 @@ class Engine:
     def prepare(self, rule: str) -> None:
         """Capture the step for an update rule. This spoils the state."""
         self._optimizer.use_rule(rule)
-        runtime = self.blueprint.runtime
+        runtime = self.spec.runtime
         if runtime.compiled:
             compile_now(self.step)
         if self._detector is None:
             self._detector = SplitDetector(
                 self._averaged_model,
-                self._hyper["nms_iou"],
-                self.blueprint.data.val,
+                self._hyper,
+                self.spec.data.val,
                 self._lane,
                 half=runtime.validates_in_fp16,
                 graphs=runtime.graphs,
@@ -143,7 +136,7 @@ class Engine:
         """The mean loss of an epoch, or of its first `blocks`. Its randomness is (seed, number) alone."""
         plan = self._augment.plan(np.random.default_rng([settings.seed, number]))
         progress = (number + (torch.arange(len(plan.rows)) + 0.5) / len(plan.rows)) / settings.epochs
-        device = self.blueprint.runtime.device
+        device = self.spec.runtime.device
         inputs = zip(*(each.to(device) for each in (plan.rows, plan.pastes, plan.draws, progress)), strict=True)
         step, taken = self._steps[settings.hyperparameters["optimizer"]], 0
         self._loss_sum.zero_()

@@ -21,7 +21,7 @@ from aro_detector.data.loading import ImageSource
 from aro_detector.device.lanes import DEVICE_GATE, Lane
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine.detection import SplitDetector, in_original_pixels
-from aro_detector.engine.pool import WORKSHOP
+from aro_detector.engine.pool import ENGINES
 from aro_detector.engine.runtime import device_name
 from aro_detector.inference.flops import FlopCounter
 from aro_detector.inference.prediction import Predictor
@@ -114,13 +114,13 @@ def score_split(weights: Weights, dataset: Dataset, split: str) -> dict[str, flo
         with DEVICE_GATE.together():
             return detect_split(Predictor(weights), decoded)
 
-    return Scorer(decoded.annotations, len(weights.classes)).score(WORKSHOP.with_room(detections))
+    return Scorer(decoded.annotations, len(weights.classes)).score(ENGINES.with_room(detections))
 
 
 def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float64]:
     """As the validation in training does it, in fp32."""
     images = ImageSource(split, predictor.device, resident=False)
-    detector = SplitDetector(lambda: predictor.model, predictor.weights.nms_iou, images, Lane())
+    detector = SplitDetector(lambda: predictor.model, predictor.weights.decoding, images, Lane())
     return in_original_pixels(detector(images), split.sizes, split.original_sizes)
 
 

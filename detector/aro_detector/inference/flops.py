@@ -1,22 +1,22 @@
-"""Counting a model's arithmetic. Torch's own counter imports its compiler, which takes over a second."""
+"""Counts a model's arithmetic with torch's formulas, in which a multiply-add is two operations."""
 
-from collections.abc import Callable
 from typing import Any
 
-from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 
-class FlopCounter(TorchFunctionMode):
-    """Counts convolutions and matrix products, with a multiply-add as two."""
+class FlopCounter(TorchDispatchMode):
+    """Gives the total of torch's `FlopCounterMode`, which takes most of a second to import the compiler."""
 
     flops = 0
 
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
-        if function.__name__ == "conv2d":
-            self.flops += 2 * result.numel() * args[1][0].numel()
-        elif function.__name__ in ("matmul", "linear"):
-            self.flops += 2 * result.numel() * args[0].shape[-1]
+        if formula := flop_registry.get(function.overloadpacket):
+            self.flops += formula(*args, **kwargs or {}, out_val=result)
         return result

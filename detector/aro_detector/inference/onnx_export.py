@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from aro_datasets.errors import AroError, import_extra
-from aro_detector.families.yolo.models.detector import Detector
-from aro_detector.families.yolo.models.head import OBJECTNESS, class_scores, decode_boxes, site_table
+from aro_detector.families.detector import Detector
 from aro_detector.training.weights import Weights
 
 _TOLERANCE = 1e-3
@@ -18,17 +17,15 @@ _TOLERANCE = 1e-3
 
 
 class Decoding(nn.Module):
-    """Gives (images, sites, 4) centres and sizes in pixels, and (images, sites, classes) scores."""
+    """Gives (images, places, 4) centres and sizes in pixels, and (images, places, classes) scores."""
 
     def __init__(self, model: Detector, imgsz: int) -> None:
         super().__init__()
-        self.model = model
-        self.sites = nn.Buffer(site_table(model.anchors, imgsz, imgsz).T[:, None].contiguous())
+        self.model, self.decoder = model, model.decoder(imgsz, imgsz)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.model(images)
-        boxes = decode_boxes(outputs[..., :OBJECTNESS].permute(2, 0, 1), self.sites)
-        return boxes.permute(1, 2, 0), class_scores(outputs)
+        return self.decoder.boxes(outputs).permute(1, 2, 0), self.decoder.scores(outputs)
 
 
 def to_onnx(weights: Weights, imgsz: int) -> bytes:
@@ -53,7 +50,7 @@ def to_onnx(weights: Weights, imgsz: int) -> bytes:
     described = {
         "classes": weights.classes,
         "imgsz": imgsz,
-        "nms_iou": weights.nms_iou,
+        **weights.decoding,
         "enhance": weights.enhance,
         "sample_range": weights.range_for(None),
     }

@@ -14,7 +14,6 @@ from aro_detector.config.settings import DEFAULT_CONFIDENCE, MAX_STRIDE
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine.detection import detect, in_original_pixels
 from aro_detector.engine.runtime import inference_device
-from aro_detector.families.yolo.heatmaps import grad_cam
 from aro_detector.training.weights import Weights
 
 Boxes = NDArray[np.float64]
@@ -61,7 +60,7 @@ class Predictor:
             found = detect(
                 self.model,
                 torch.from_numpy(pixels).to(self.device),
-                self.weights.nms_iou,
+                self.weights.decoding,
                 self._confidence,
                 one_class=self._one_class,
             )
@@ -74,4 +73,4 @@ class Predictor:
         """On 0..1, at the scaled size."""
         pixels = torch.from_numpy(image.pixels).to(self.device)[None].permute(0, 3, 1, 2) / 255
         width, height = image.size
-        return grad_cam(self.model, pixels)[0, :height, :width].cpu().numpy()
+        return self.model.heat_maps(pixels)[0, :height, :width].cpu().numpy()

@@ -29,7 +29,7 @@ class _Frame(NamedTuple):
     number: int | None
 
 
-class _Seen(NamedTuple):
+class _Predicted(NamedTuple):
     frame: _Frame
     boxes: Boxes
     heat: NDArray[np.float32] | None
@@ -65,16 +65,16 @@ class PredictionFolder:
             image = medium.image(self._sample_range, self.errors)
             return None if image is None else self._frame(medium.name, image)
 
-        def write(seen: _Seen) -> None:
+        def write(predicted: _Predicted) -> None:
             for kind in self._kinds:
-                write_image(places[kind, seen.frame.name], self._picture(kind, seen))
+                write_image(places[kind, predicted.frame.name], self._picture(kind, predicted))
 
         places = {
             (kind, each.name): self._folder.image_place(f"{kind}/{each.copy_name}")
             for kind in self._kinds
             for each in media
         }
-        for _ in in_parallel(write, self._seen(filter(None, in_parallel(read, media)))):
+        for _ in in_parallel(write, self._predicted(filter(None, in_parallel(read, media)))):
             on_files(1)
 
     def _add_video(self, medium: Medium) -> None:
@@ -86,26 +86,26 @@ class PredictionFolder:
                 kind: stack.enter_context(closing(VideoWriter(place, video.frame_rate)))
                 for kind, place in places.items()
             }
-            for seen in self._seen(frames):
+            for predicted in self._predicted(frames):
                 for kind, writer in writers.items():
-                    writer.write(self._picture(kind, seen))
+                    writer.write(self._picture(kind, predicted))
         self.errors += video.faults
 
     def _frame(self, name: str, image: Image, number: int | None = None) -> _Frame:
         return _Frame(name, image, self._predictor.prepare(image), number)
 
-    def _seen(self, frames: Iterable[_Frame]) -> Iterator[_Seen]:
+    def _predicted(self, frames: Iterable[_Frame]) -> Iterator[_Predicted]:
         for batch in _batches(frames):
             for frame, boxes in zip(
                 batch, self._predictor.predict_prepared([each.prepared for each in batch]), strict=True
             ):
                 self.predictions.append(Prediction(frame.name, frame.number, frame.prepared.original_size, boxes))
-                yield _Seen(frame, boxes, self._predictor.heat(frame.prepared) if self._heatmaps else None)
+                yield _Predicted(frame, boxes, self._predictor.heat(frame.prepared) if self._heatmaps else None)
 
-    def _picture(self, kind: str, seen: _Seen) -> Image:
-        if kind == "heatmaps" and seen.heat is not None:
-            return with_heat(seen.frame.original, seen.heat)
-        return with_boxes(seen.frame.original, seen.boxes, self._predictor.weights.classes)
+    def _picture(self, kind: str, predicted: _Predicted) -> Image:
+        if kind == "heatmaps" and predicted.heat is not None:
+            return with_heat(predicted.frame.original, predicted.heat)
+        return with_boxes(predicted.frame.original, predicted.boxes, self._predictor.weights.classes)
 
 
 def _batches(frames: Iterable[_Frame]) -> Iterator[list[_Frame]]:

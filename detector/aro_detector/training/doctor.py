@@ -21,11 +21,11 @@ from aro_detector.engine.runtime import (
     Runtime,
     configure_torch,
     device_name,
-    runtime_of,
     training_device,
     wished_mode,
 )
-from aro_detector.engine.self_check.verdicts import checked
+from aro_detector.training.self_check.cache import check_device
+from aro_detector.training.startup import runtime_of
 from aro_detector.training.trainer import Trainer
 
 _TIMED_SECONDS = 2
@@ -67,11 +67,11 @@ def torch_versions() -> dict[str, str]:
 
 
 def check(settings: TrainSettings) -> Check:
-    """Check the device anew, whatever the cache holds, and keep the verdict for later trainings."""
+    """Check the device anew, whatever the cache holds, and keep the result for later trainings."""
     device, began = training_device(), time.monotonic()
     threads = configure_torch(device, settings.threads)
-    verdict = checked(device, settings.architecture, wished_mode(device, settings), anew=True)
-    runtime, seconds = runtime_of(device, threads, verdict), time.monotonic() - began
+    result = check_device(device, settings.architecture, wished_mode(device, settings), anew=True)
+    runtime, seconds = runtime_of(device, threads, result), time.monotonic() - began
     return Check(
         device=runtime.device_name,
         model=settings.model,

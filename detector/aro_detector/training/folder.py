@@ -20,10 +20,11 @@ from aro_datasets.text import read_yaml, to_yaml
 from aro_detector.config.settings import TrainSettings
 from aro_detector.config.settings_file import differences
 from aro_detector.data.loading import TrainingData
-from aro_detector.engine.runtime import Runtime, start_runtime
+from aro_detector.engine.runtime import Runtime
 from aro_detector.scoring.limits import ORDINARY
 from aro_detector.training.pacing import CheckpointPacer, Write
 from aro_detector.training.starting_weights import starting_weights
+from aro_detector.training.startup import start_runtime
 from aro_detector.training.trainer import Trainer
 from aro_detector.training.weights import Weights
 
@@ -63,7 +64,7 @@ class TrainingFolder:
 
     @property
     def runtime(self) -> Runtime:
-        return self._trainer.blueprint.runtime
+        return self._trainer.runtime
 
     @property
     def curve(self) -> list[dict[str, Any]]:
@@ -111,14 +112,14 @@ class TrainingFolder:
         results = sorted(present & {BEST, LAST, _CHECKPOINT, _CURVE})
         if _SETTINGS in present:
             before = read_yaml(self.store.root / _SETTINGS)
-            if not results and "weights_sha256" in str(before.get("source")):
-                return  # An earlier attempt of ours, which left nothing to lose.
-            with suppress(
-                AroError, msgspec.ValidationError
-            ):  # Settings that are newer than the file take their defaults.
-                before |= msgspec.to_builtins(msgspec.convert(before, TrainSettings))
-            if isinstance(source := before.get("source"), dict):
+            source = before.get("source")
+            if isinstance(source, dict):
+                if not results and "weights_sha256" in source:
+                    return  # An earlier attempt of ours, which left nothing to lose.
                 before["source"] = source | dict.fromkeys(ignored)
+            # Settings that are newer than the file take their defaults.
+            with suppress(AroError, msgspec.ValidationError):
+                before |= msgspec.to_builtins(msgspec.convert(before, TrainSettings))
             same = dict.fromkeys(["threads", "compile", "graphs", "weights"])
             found = list(differences(before | same, self._description | same))
         else:

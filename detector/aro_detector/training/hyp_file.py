@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from aro_detector.config.settings import TrainSettings
-from aro_detector.config.settings_file import convert, read_settings_file, with_model_of_weights
+from aro_detector.config.settings_file import convert, read_settings_file
 from aro_detector.engine.runtime import device_name, training_device
+from aro_detector.training.starting_weights import with_model_of_weights
 
 
 def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSettings:

@@ -8,7 +8,7 @@ from functools import partial
 
 from aro_detector.device.lanes import Lane
 from aro_detector.device.memory import free_memory
-from aro_detector.engine.pool import WORKSHOP
+from aro_detector.engine.pool import ENGINES
 from aro_detector.engine.step import Engine
 from aro_detector.training.trainer import Trainer
 
@@ -32,22 +32,22 @@ def best_count(throughput: Callable[[int], float | None], most: int) -> int:
 
 def trials_at_once(trainer: Trainer, most: int) -> int:
     """Runs ever more copies of the training side by side. Their engines stay warm for the search."""
-    if most < 2 or not trainer.blueprint.runtime.packs:
+    if most < 2 or not trainer.runtime.packs:
         return 1
     with ExitStack() as borrowed:
-        best = best_count(_Crowd(trainer, borrowed).throughput, most)
+        best = best_count(_Copies(trainer, borrowed).throughput, most)
     with ExitStack() as kept:
         for _ in range(best):
             kept.enter_context(trainer.engine())
-        WORKSHOP.clear()
+        ENGINES.clear()
     return best
 
 
-class _Crowd:
+class _Copies:
     def __init__(self, trainer: Trainer, borrowed: ExitStack) -> None:
         self._trainer, self._borrowed = trainer, borrowed
         self._members: list[tuple[Engine, Lane]] = []
-        self._device = trainer.blueprint.runtime.device
+        self._device = trainer.runtime.device
         self._free_at_first = free_memory(self._device)
 
     def throughput(self, count: int) -> float | None:

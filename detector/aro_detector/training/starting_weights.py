@@ -1,27 +1,38 @@
-"""What a training starts from: a weights file, a pretrained backbone, or nothing."""
+"""What a training starts from: a weights file, a pretrained network, or nothing.
 
+Torch is imported only when there are weights to read, so that a search's driver can start without it.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from aro_datasets.storage.store import read_location
 from aro_detector.config.settings import TrainOptions
-from aro_detector.families.yolo.models.pretrained import TimmBackbone
-from aro_detector.training.weights import Weights
 
 
 def starting_weights(options: TrainOptions) -> bytes | None:
-    """A checked weights file. A downloaded backbone becomes one, so that a run can keep it for its workers."""
-    if options.weights:
-        data = read_location(options.weights)
-        Weights.from_bytes(data, options.weights).refuse_other(options.architecture)
-        return data
-    if options.backbone:
-        tensors = TimmBackbone(options.backbone, pretrained=True).state_dict(prefix="backbone.")
-        return Weights(options.architecture, [], options.imgsz, 0.0, dict(tensors)).to_bytes()
-    return None
+    """Read and check the weights file. A download becomes such a file, so that a run can keep it for workers."""
+    architecture = options.architecture
+    tensors = None if options.weights else architecture.family.pretrained_tensors(architecture)
+    if not (options.weights or tensors):
+        return None
+    from aro_detector.training.weights import Weights
+
+    if tensors:
+        unused = {each.name: 0.0 for each in architecture.family.decoding}
+        return Weights(architecture, [], options.imgsz, unused, tensors).to_bytes()
+    data = read_location(location := str(options.weights))
+    Weights.from_bytes(data, location).refuse_other(architecture)
+    return data
 
 
-def architecture_in(location: str) -> dict[str, Any]:
-    """As settings."""
-    return msgspec.structs.asdict(Weights.from_bytes(read_location(location), location).architecture)
+def with_model_of_weights(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the model of the weights file to settings that name such a file and no model."""
+    if not isinstance(location := document.get("weights"), str) or "model" in document:
+        return dict(document)
+    from aro_detector.training.weights import Weights
+
+    architecture = Weights.from_bytes(read_location(location), location).architecture
+    return msgspec.structs.asdict(architecture) | dict(document)

@@ -12,17 +12,17 @@ from weakref import WeakKeyDictionary
 import torch
 
 from aro_datasets.errors import AroError
-from aro_detector.config.architecture import Architecture
 from aro_detector.config.settings import TrainSettings
 from aro_detector.data.loading import TrainingData
 from aro_detector.device.compilation import CompilingError
 from aro_detector.device.lanes import DEVICE_GATE, Lane
 from aro_detector.engine.detection import in_original_pixels
 from aro_detector.engine.optimizer import FlatOptimizer, State
-from aro_detector.engine.pool import WORKSHOP
+from aro_detector.engine.pool import ENGINES
 from aro_detector.engine.runtime import Runtime
-from aro_detector.engine.step import Blueprint, Engine, Epoch
-from aro_detector.families.yolo.models import build_model
+from aro_detector.engine.step import Engine, EngineSpec, Epoch
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import build_model
 from aro_detector.training.weights import Weights, pack, unpack
 
 _compiling_failures: WeakKeyDictionary[TrainingData, dict[tuple[Architecture, int], str]] = WeakKeyDictionary()
@@ -43,17 +43,21 @@ class Trainer:
         values = settings.hyperparameters
         self._model = build_model(settings.architecture, len(data.classes), settings.seed)
         """On the host. It gives the first state, and names the parts of later ones."""
-        self._model.anchors.copy_(data.anchors)
+        self._model.fit_to(data.labels)
         if start:
             start.refuse_other(settings.architecture)
             start.start(self._model, data.classes)
         on_host = dataclasses.replace(runtime, device=torch.device("cpu"))
         self.layout = FlatOptimizer(self._model, values["optimizer"], on_host)
         self._state: State = self.layout.state
-        anchors = tuple(self._model.anchors.flatten().tolist())
-        self.blueprint = Blueprint(data, runtime, settings.architecture, values["batch"], anchors)
+        self.spec = EngineSpec(data, runtime, settings.architecture, values["batch"], self.layout.fixed)
         self.curve: list[dict[str, float]] = []
         """The loss and the averaged weights' validation scores after each epoch so far."""
+
+    @property
+    def runtime(self) -> Runtime:
+        """The runtime in use. It is final once a step has run, since compiling may fail."""
+        return self.spec.runtime
 
     @contextmanager
     def engine(self) -> Iterator[tuple[Engine, Lane]]:
@@ -67,13 +71,13 @@ class Trainer:
 
     def _borrow(self, stack: ExitStack) -> tuple[Engine, Lane]:
         """The self-check compiles other shapes than a training's, so the compiler can still fail here."""
-        runtime, failures = self.blueprint.runtime, _compiling_failures.setdefault(self._data, {})
-        shapes = self.blueprint.architecture, self.blueprint.batch
+        runtime, failures = self.runtime, _compiling_failures.setdefault(self._data, {})
+        shapes = self.spec.architecture, self.spec.batch
         if runtime.compiled and shapes in failures:
             runtime = dataclasses.replace(runtime, compiled=False, reasons=(*runtime.reasons, failures[shapes]))
-            self.blueprint = self.blueprint._replace(runtime=runtime)
+            self.spec = self.spec._replace(runtime=runtime)
         try:
-            return stack.enter_context(WORKSHOP.lend(self.blueprint, self.settings.hyperparameters["optimizer"]))
+            return stack.enter_context(ENGINES.lend(self.spec, self.settings.hyperparameters["optimizer"]))
         except CompilingError as error:
             failures[shapes] = f"Compiling failed for this batch and image size: {error}"
         return self._borrow(stack)
@@ -91,7 +95,7 @@ class Trainer:
 
             def begin(number: int) -> Future[Epoch]:
                 work = partial(engine.run_epoch, self.settings, number, cancelled)
-                return lane.submit(work, alone=not self.blueprint.runtime.packs)
+                return lane.submit(work, alone=not self.runtime.packs)
 
             ahead = begin(len(self.curve))
             try:
@@ -127,7 +131,7 @@ class Trainer:
             settings.architecture,
             self._data.classes,
             settings.imgsz,
-            values["nms_iou"],
+            {each.name: values[each.name] for each in settings.architecture.family.decoding},
             tensors,
             values["enhance"],
             self._data.sample_range,

@@ -13,10 +13,9 @@ from torch import Tensor
 from aro_datasets.decoding.sample_ranges import FULL_16_BITS, SampleRange, flattens, in_words
 from aro_datasets.errors import AroError, refuse_newer
 from aro_datasets.schema import TrainedOn
-from aro_detector.config.architecture import Architecture
 from aro_detector.config.settings import MAX_STRIDE
-from aro_detector.families.yolo.models import build_model
-from aro_detector.families.yolo.models.detector import Detector
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import Detector, build_model
 from aro_detector.training.foreign_weights import what_else
 
 FORMAT_VERSIONS = {"weights": 2, "checkpoint": 1}
@@ -44,7 +43,6 @@ def unpack(kind: str, data: bytes, name: str) -> dict[str, Any]:
 class _Header(msgspec.Struct):
     classes: list[str]
     imgsz: Annotated[int, msgspec.Meta(ge=64, le=4096, multiple_of=MAX_STRIDE)]
-    nms_iou: float
     tensors: dict[str, Any]
     enhance: Literal["none", "underwater"] = "none"
     sample_range: SampleRange | msgspec.UnsetType | None = msgspec.UNSET
@@ -61,18 +59,21 @@ class Weights:
     classes: list[str]
     """Empty in a file that holds only a pretrained backbone."""
     imgsz: int
-    nms_iou: float
+    decoding: dict[str, float]
+    """The values of the family's decoding hyperparameters. Each is a key of its own in the file."""
     tensors: dict[str, Tensor]
-    """Unfused and with the auxiliary branch, so that training can go on from them."""
+    """The whole state dict, unfused, so that training can go on from them."""
     enhance: str = "none"
     sample_range: SampleRange | msgspec.UnsetType | None = None
     """That of the training data. None if it was all 8-bit, and unset in a file that does not say."""
     trained_on: TrainedOn | None = None
 
     def to_bytes(self) -> bytes:
-        content = {key: value for key, value in vars(self).items() if value is not msgspec.UNSET}
-        content["trained_on"] = msgspec.to_builtins(self.trained_on)
-        return pack("weights", msgspec.structs.asdict(content.pop("architecture")) | content)
+        content = msgspec.structs.asdict(self.architecture) | {"classes": self.classes, "imgsz": self.imgsz}
+        content |= self.decoding | {"tensors": self.tensors, "enhance": self.enhance}
+        if self.sample_range is not msgspec.UNSET:
+            content["sample_range"] = self.sample_range
+        return pack("weights", content | {"trained_on": msgspec.to_builtins(self.trained_on)})
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> "Weights":
@@ -81,9 +82,11 @@ class Weights:
         content = unpack("weights", data, name)
         try:
             architecture, header = msgspec.convert(content, Architecture), msgspec.convert(content, _Header)
+            fields = [(each.name, float) for each in architecture.family.decoding]
+            decoding = msgspec.structs.asdict(msgspec.convert(content, msgspec.defstruct("Decoding", fields)))
         except msgspec.ValidationError as error:
             raise AroError(f"{name} is not a weights file written by aro: {error}.") from error
-        return cls(architecture, **msgspec.structs.asdict(header))
+        return cls(architecture, decoding=decoding, **msgspec.structs.asdict(header))
 
     def range_for(self, measured: SampleRange | None) -> SampleRange | None:
         """How to decode images whose own range is `measured`, so that they look as those in training did."""
@@ -121,12 +124,10 @@ class Weights:
             raise AroError(f"The weights are of another model than `{architecture.flags}`. Pass {own.flags}.")
 
     def start(self, model: Detector, classes: list[str]) -> None:
-        """Load into `model`. With other classes, it keeps its own output layers and anchors."""
+        """Load into `model`. With other classes, it keeps its own tensors that depend on the dataset."""
         tensors = self.tensors
         if classes != self.classes:
-            tensors = {
-                name: each for name, each in tensors.items() if "head.outputs." not in name and name != "anchors"
-            }
+            tensors = {name: each for name, each in tensors.items() if not model.is_dataset_specific(name)}
         self._load(model, model.state_dict() | tensors)
 
     def _load(self, model: Detector, tensors: dict[str, Tensor]) -> None:

@@ -8,16 +8,16 @@ import torch.nn.functional as F
 
 from aro_datasets.errors import AroError, UnusableGpuError
 from aro_datasets.host.machine import visible_gpus
-from aro_detector.config.architecture import Architecture
 from aro_detector.device import gpu
 from aro_detector.device.gpu import Gpu
 from aro_detector.device.lanes import Lane
 from aro_detector.engine.detection import SplitDetector
-from aro_detector.engine.runtime import start_runtime
-from aro_detector.families.yolo.models import build_model
-from aro_detector.families.yolo.models.detector import Detector
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import build_model
+from aro_detector.families.yolo.models.detector import YoloDetector
 from aro_detector.inference.evaluation import evaluate
 from aro_detector.inference.prediction import Predictor
+from aro_detector.training.startup import start_runtime
 from aro_detector.training.trainer import DivergedError
 from trainings import outcome, trainer
 
@@ -102,7 +102,9 @@ def test_no_padded_average_is_trained_channels_last(architecture, monkeypatch):
 def test_a_validation_that_overflows_fp16_is_done_in_fp32(data):
     model = trainer(data, model="yolov5-n").weights().for_inference(torch.device("cpu"))
     model.head.outputs[0].bias[0] = 1e5
-    plain, half = (SplitDetector(lambda: model, 0.5, data.val, Lane(), half=half) for half in (False, True))
+    plain, half = (
+        SplitDetector(lambda: model, {"nms_iou": 0.5}, data.val, Lane(), half=half) for half in (False, True)
+    )
     assert half._detect()[..., 4].isnan().all()
     assert torch.equal(half(data.val), plain(data.val))
 
@@ -112,7 +114,7 @@ def test_outputs_that_are_not_finite_are_an_error_and_not_a_score_of_zero(data, 
     tensors = weights.tensors | {"head.outputs.2.bias": weights.tensors["head.outputs.2.bias"] * torch.nan}
     with pytest.raises(AroError, match="outputs are not finite"):
         evaluate(dataclasses.replace(weights, tensors=tensors), dataset)
-    plain = Detector.forward
-    monkeypatch.setattr(Detector, "forward", lambda model, images: plain(model, images) * torch.inf)
+    plain = YoloDetector.forward
+    monkeypatch.setattr(YoloDetector, "forward", lambda model, images: plain(model, images) * torch.inf)
     with pytest.raises(DivergedError, match="validation outputs of epoch 1"):
         outcome(trainer(data, model="yolov5-n"))

@@ -15,7 +15,7 @@ from aro_detector.device import compilation
 from aro_detector.device.lanes import Gate, Lane
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine import step as engine_module
-from aro_detector.engine.pool import Workshop
+from aro_detector.engine.pool import EnginePool
 from aro_detector.engine.runtime import Runtime, configure_torch
 from aro_detector.engine.step import Engine
 from aro_detector.inference import evaluation
@@ -38,10 +38,10 @@ def cold(monkeypatch):
     """Returns the function that makes the next training start in a new engine."""
 
     def start_cold():
-        workshop = Workshop()
+        engines = EnginePool()
         for module in (trainer_module, packing, evaluation):
-            monkeypatch.setattr(module, "WORKSHOP", workshop)
-        return workshop
+            monkeypatch.setattr(module, "ENGINES", engines)
+        return engines
 
     start_cold()
     return start_cold
@@ -129,11 +129,11 @@ def test_running_out_of_memory_frees_the_engine(data, cold, monkeypatch):
     def step(engine):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    workshop = cold()
+    engines = cold()
     monkeypatch.setattr(Engine, "step", step)
     with pytest.raises(MemoryError, match="CUDA out of memory"):
         outcome(trainer(data))
-    assert [bench.engine for bench in workshop._idle] == [None]
+    assert [entry.engine for entry in engines._idle] == [None]
 
 
 def test_a_second_update_rule_that_does_not_fit_beside_the_first_gets_a_new_engine(data, cold, monkeypatch):
@@ -159,11 +159,11 @@ def test_images_that_no_longer_fit_are_streamed(dataset, monkeypatch):
 
 
 def test_scoring_the_test_split_takes_the_memory_of_idle_engines(data, dataset, cold, monkeypatch):
-    workshop, training, plain = cold(), trainer(data), evaluation.detect_split
+    engines, training, plain = cold(), trainer(data), evaluation.detect_split
     last = outcome(training)[0][-1]
 
     def detect_split(*arguments):
-        if workshop._idle[0].engine:
+        if engines._idle[0].engine:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return plain(*arguments)
 
@@ -184,12 +184,12 @@ def test_graphs_end_with_their_engine_even_if_something_still_holds_them(data, c
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graphs.append(mock.Mock()) or graphs[-1])
     monkeypatch.setattr(torch.cuda, "graph", mock.MagicMock())
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
-    workshop = cold()
+    engines = cold()
     with trainer(data, model="yolov5-n").engine() as (_, lane):
         lane._stream = mock.Mock()
         kept_by_a_traceback = lane.captured(lambda: 7)
     assert (kept_by_a_traceback(), graphs[0].reset.call_count) == (7, 0)
-    workshop.clear()
+    engines.clear()
     assert graphs[0].reset.call_count == 1
 
 
@@ -252,7 +252,7 @@ def test_compiled_kernels_give_the_eager_loss_and_repeat(dataset, where):
     values = {"model": "yolov5-n", "lr": 1e-6, "copy_paste": 0.5}
     trainers = [trainer(data, each, **values) for each in (eager, compiled, compiled)]
     slow, fast, again = map(outcome, trainers)
-    assert [each.blueprint.runtime.compiled for each in trainers] == [False, True, True]
+    assert [each.runtime.compiled for each in trainers] == [False, True, True]
     assert fast == again
     assert fast[0][0]["loss"] == pytest.approx(slow[0][0]["loss"], rel=0.02)
 
@@ -276,15 +276,15 @@ def test_when_the_compiler_fails_it_trains_without_and_says_so(dataset, part, mo
         assert outcome(first) == outcome(second) == outcome(trainer(data, CPU, "yolov5-n"))
     finally:
         torch._dynamo.reset()
-    assert (second.blueprint.runtime.mode, len(failures)) == ("eager in fp32", 1)
-    assert "Python.h" in second.blueprint.runtime.reasons[-1]
+    assert (second.runtime.mode, len(failures)) == ("eager in fp32", 1)
+    assert "Python.h" in second.runtime.reasons[-1]
 
 
 def test_compiling_is_left_for_long_gpu_runs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     trial, gpu = 448 * 100 * 640**2, torch.device("cuda")
-    assert [compilation.repays(gpu, "n", trials * trial) for trials in (1, 30)] == [False, True]
-    assert not compilation.repays(CPU.device, "n", 1000 * trial)
+    assert [compilation.repays(gpu, 1, trials * trial) for trials in (1, 30)] == [False, True]
+    assert not compilation.repays(CPU.device, 1, 1000 * trial)
 
 
 @pytest.mark.parametrize(
@@ -302,12 +302,12 @@ def test_packing_stops_at_saturation_or_when_memory_ends(rates, most, count):
 
 
 def test_packing_leaves_room_and_keeps_the_engines_that_it_chose(placed, runtime, cold, monkeypatch):
-    workshop, built, plain = cold(), [], Engine.__init__
+    engines, built, plain = cold(), [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda *arguments: built.append(plain(*arguments)))
     monkeypatch.setattr(packing, "free_memory", lambda device: 100 - 25 * len(built))
     monkeypatch.setattr(packing, "_WORTHWHILE_GAIN", 0)
     assert packing.trials_at_once(trainer(placed, runtime), 16) == 2
-    assert sum(bench.engine is not None for bench in workshop._idle) == len(built) == 2
+    assert sum(entry.engine is not None for entry in engines._idle) == len(built) == 2
 
 
 def test_a_capture_waits_for_running_work_and_goes_before_new_work():

@@ -4,11 +4,12 @@ import pytest
 import torch
 from torch import nn
 
-from aro_detector.config.architecture import MODEL_NAMES, Architecture
 from aro_detector.engine.optimizer import FlatOptimizer
 from aro_detector.engine.runtime import Runtime
 from aro_detector.engine.step import learning_rate_share
-from aro_detector.families.yolo.models import build_model
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import ParameterGroups, build_model
+from aro_detector.families.yolo import MODEL_NAMES
 
 LR = torch.tensor(0.01)
 
@@ -18,6 +19,7 @@ def setup(rule, precision="fp32", weight_decay=0.0, shape=(8, 16)):
     layers = [nn.Conv2d(*shape, 1, bias=False), nn.BatchNorm2d(shape[1]), nn.SiLU(), nn.Conv2d(shape[1], 2, 3)]
     model = nn.Sequential(*layers).to(memory_format=torch.channels_last)
     twin = copy.deepcopy(model)
+    model.parameter_groups = lambda: ParameterGroups([model[0].weight], [model[3].weight])
     hyper = {"momentum": torch.tensor(0.9), "weight_decay": torch.tensor(weight_decay), "ema": torch.tensor(0.5)}
     return model, twin, FlatOptimizer(model, rule, Runtime(torch.device("cpu"), 1, precision)), hyper
 

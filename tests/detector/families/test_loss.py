@@ -8,8 +8,8 @@ from pycocotools import mask
 from torchvision import ops
 
 from aro_detector.data.batch import Batch
-from aro_detector.data.boxes import ciou_loss, siou_loss
 from aro_detector.families.yolo.anchors import fit_anchors
+from aro_detector.families.yolo.box_losses import ciou_loss, siou_loss
 from aro_detector.families.yolo.loss import DetectionLoss, class_weights, focal_loss, varifocal_loss
 from aro_detector.families.yolo.models.head import decode_boxes, site_table
 

@@ -4,8 +4,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from aro_detector.config.architecture import MODEL_NAMES, PARTS, Architecture
-from aro_detector.families.yolo.models import build_model
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import build_model
+from aro_detector.families.yolo import MODEL_NAMES, PARTS
 from aro_detector.families.yolo.models.blocks import Foldable, FReLU, PoolPyramid, SimAM, drop_blocks, hashed_noise
 from aro_detector.families.yolo.models.necks import BiFPNLayer, WeightedFusion
 from aro_detector.inference.flops import FlopCounter

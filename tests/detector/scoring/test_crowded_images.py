@@ -11,6 +11,7 @@ from aro_datasets.schema import Annotation
 from aro_detector.data.loading import TrainingData
 from aro_detector.engine.detection import detect
 from aro_detector.engine.step import Engine
+from aro_detector.families.yolo.decoding import AnchorDecoder
 from aro_detector.families.yolo.models.head import site_table
 from aro_detector.inference import evaluation
 from aro_detector.scoring.limits import ORDINARY, limits_for
@@ -28,6 +29,9 @@ class Perfect(torch.nn.Module):
     def __init__(self, count):
         super().__init__()
         self.count, self.anchors = count, torch.full((3, 3, 2), 6.0)
+
+    def decoder(self, height, width):
+        return AnchorDecoder(self.anchors, height, width)
 
     def forward(self, images):
         outputs = torch.zeros(len(images), len(site_table(self.anchors, *images.shape[2:])), 6)
@@ -82,5 +86,5 @@ def test_limits_follow_the_fullest_image_and_the_fullest_class():
 
 
 def test_prediction_keeps_more_boxes_of_a_larger_image():
-    found = detect(Perfect(7000), torch.zeros(1, 704, 704, 3, dtype=torch.uint8), 0.5, confidence=0.9)
+    found = detect(Perfect(7000), torch.zeros(1, 704, 704, 3, dtype=torch.uint8), {"nms_iou": 0.5}, confidence=0.9)
     assert found[..., 4].count_nonzero() == 7000

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from aro_datasets.dataset.decoded import DecodedSplit
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.schema import Annotation
 from aro_detector.engine.detection import detect, in_original_pixels
+from aro_detector.families.yolo.decoding import AnchorDecoder
 from aro_detector.families.yolo.models.head import site_table
 from aro_detector.families.yolo.nms import diou_nms, sparse_diou_nms
 from aro_detector.inference.evaluation import detect_split, score_split
@@ -18,6 +20,8 @@ from aro_detector.inference.prediction import Predictor
 from aro_detector.scoring import metrics
 from aro_detector.scoring.metrics import Scorer
 from support import write_files
+
+DECODING = {"nms_iou": 0.5}
 
 
 def plain_diou(a, b):
@@ -122,13 +126,16 @@ def test_detections_are_in_the_original_image(tmp_path):
     def model(images):
         outputs = torch.zeros(1, 252, 7)
         outputs[..., 4:] = -30
-        site = (site_table(model.anchors, 64, 64)[:, :2] == torch.tensor([12, 20])).all(1).nonzero()[0]
+        site = (site_table(anchors, 64, 64)[:, :2] == torch.tensor([12, 20])).all(1).nonzero()[0]
         outputs[0, site, 4] = outputs[0, site, 6] = 30
         return outputs
 
-    model.anchors = torch.tensor([8.0, 16.0]).expand(3, 3, 2)
+    anchors = torch.tensor([8.0, 16.0]).expand(3, 3, 2)
+    model.decoder = partial(AnchorDecoder, anchors)
     np.testing.assert_allclose(
-        in_original_pixels(detect(model, torch.tensor(split.mapped()), 0.5), split.sizes, split.original_sizes),
+        in_original_pixels(
+            detect(model, torch.tensor(split.mapped()), DECODING), split.sizes, split.original_sizes
+        ),
         [[0, 80, 120, 80, 160, 1, 1]],
     )
 
@@ -140,10 +147,10 @@ def test_prediction_keeps_a_crowd_of_thousands():
         outputs[:, : 3 * 1600, 4:] = 3 * images[:, :1, 0, :1] - 1.5  # Three anchors in each of the finest cells.
         return outputs
 
-    model.anchors = torch.full((3, 3, 2), 6.0)
+    model.decoder = partial(AnchorDecoder, torch.full((3, 3, 2), 6.0))
     images = torch.zeros(6, 320, 320, 3, dtype=torch.uint8)
     images[-1] = 255
-    assert detect(model, images, 0.5, confidence=0.25)[..., 4].count_nonzero(1).tolist() == [0] * 5 + [1600]
+    assert detect(model, images, DECODING, confidence=0.25)[..., 4].count_nonzero(1).tolist() == [0] * 5 + [1600]
 
 
 def test_scores_of_a_split_and_by_class_agree_with_the_trainings_own(learned, dataset):
@@ -165,7 +172,7 @@ def test_a_predicted_object_has_one_box_and_its_likeliest_class(learned):
         outputs[0, 189, 4:] = torch.tensor([30.0, 1, -30])
         return outputs
 
-    model.anchors = torch.full((3, 3, 2), 8.0)
+    model.decoder = partial(AnchorDecoder, torch.full((3, 3, 2), 8.0))
     for one_class, labels in ((True, [1, 0]), (False, [1, 0, 0])):
         predictor = Predictor(learned[0], 64, one_class=one_class)
         predictor.model = model

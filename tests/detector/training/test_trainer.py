@@ -9,11 +9,12 @@ import torch
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError
 from aro_datasets.synthetic import generate
-from aro_detector.config.architecture import MODEL_NAMES, PARTS, Architecture
 from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.data.loading import TrainingData
-from aro_detector.engine.runtime import start_runtime
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.yolo import MODEL_NAMES, PARTS
 from aro_detector.inference.evaluation import evaluate
+from aro_detector.training.startup import start_runtime
 from aro_detector.training.trainer import DivergedError
 from aro_detector.training.weights import Weights, pack, unpack
 from trainings import outcome, trainer

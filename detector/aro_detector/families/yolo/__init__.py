@@ -1,1 +1,76 @@
 """The papers' anchor-based detectors."""
+
+from typing import TYPE_CHECKING
+
+from aro_detector.families.family import Family
+from aro_detector.families.hyperparameter import NOT_NEGATIVE, Hyperparameter
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from aro_detector.families.architecture import Architecture
+    from aro_detector.families.detector import Detector
+
+_SIZES = {"wbi-yolosf": "nsml", "yolov5": "nsml", "msff-lite": "sg", "yolov5-lite": "sg"}
+MODEL_NAMES = tuple(f"{series}-{size}" for series, sizes in _SIZES.items() for size in sizes)
+
+_LOSS_PARTS = ("siou", "varifocal")
+PARTS = {
+    "wbi-yolosf": ("frelu", "sppcsp", "bifpn", "aux", "simam", "repconv", "dropblock", *_LOSS_PARTS),
+    "yolov5": _LOSS_PARTS,
+    "msff-lite": ("rep", "bfn", "gfpn", "csa", "atrous", "softpool", "focal", *_LOSS_PARTS),
+    "yolov5-lite": _LOSS_PARTS,
+}
+"""What can be switched off in each series."""
+
+_RELATIVE_COST = {"n": 1, "s": 2, "g": 2, "m": 3, "l": 4}
+
+_H = Hyperparameter
+_HYPERPARAMETERS = (
+    _H("box_gain", 5.0, "Weight of the SIoU loss", (1.0, 20.0), NOT_NEGATIVE, log=True),
+    _H("class_gain", 2.0, "Weight of the Varifocal loss", (0.4, 10.0), NOT_NEGATIVE, log=True),
+    _H("object_gain", 1.0, "Weight of the objectness loss", (0.2, 5.0), NOT_NEGATIVE, log=True),
+    _H("aux_gain", 0.25, "Weight of the auxiliary branch's loss", limits=NOT_NEGATIVE, part="aux"),
+    _H(
+        "anchor_ratio",
+        3.0,
+        "An anchor takes boxes within this factor of it",
+        (2.0, 4.0),
+        (1.0, 4.0),
+        searched=False,
+    ),
+    _H("dropblock", 0.05, "Share of features dropped by the end", (0.0, 0.25), (0.0, 0.9), part="dropblock"),
+)
+_DECODING = (
+    _H("nms_iou", 0.55, "DIoU above which the weaker of two boxes is dropped", (0.3, 0.8), searched=False),
+)
+
+
+def series_and_size(model: str) -> tuple[str, str]:
+    return model[:-2], model[-1]
+
+
+class YoloFamily(Family):
+    model_names = MODEL_NAMES
+    hyperparameters = _HYPERPARAMETERS
+    decoding = _DECODING
+    capturable = True
+    onnx_outputs = "boxes and scores before NMS"
+
+    def parts(self, model: str) -> tuple[str, ...]:
+        return PARTS[series_and_size(model)[0]]
+
+    def relative_cost(self, model: str) -> float:
+        return _RELATIVE_COST[series_and_size(model)[1]]
+
+    def build(self, architecture: "Architecture", class_count: int) -> "Detector":
+        from aro_detector.families.yolo.models.assembly import assemble
+
+        return assemble(architecture, class_count)
+
+    def pretrained_tensors(self, architecture: "Architecture") -> "dict[str, Tensor] | None":
+        if not architecture.backbone:
+            return None
+        from aro_detector.families.yolo.models.pretrained import TimmBackbone
+
+        return dict(TimmBackbone(architecture.backbone, pretrained=True).state_dict(prefix="backbone."))

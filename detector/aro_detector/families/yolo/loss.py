@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aro_detector.data.batch import Batch
-from aro_detector.data.boxes import ciou_loss, iou, siou_loss
+from aro_detector.data.boxes import iou
+from aro_detector.families.yolo.box_losses import ciou_loss, siou_loss
 from aro_detector.families.yolo.models.head import ANCHORS_PER_LEVEL, OBJECTNESS, STRIDES, decode_boxes, site_table
 
 _KEPT_PER_BOX = 10

@@ -1,20 +1,30 @@
 """A detector is a backbone, a neck and a head, with the anchors that give its outputs meaning."""
 
 import copy
+from collections.abc import Callable, Mapping
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from aro_detector.data.batch import Batch
+from aro_detector.data.loading import Labels
+from aro_detector.families.architecture import PRETRAINED
+from aro_detector.families.detector import Detector, Loss, ParameterGroups
+from aro_detector.families.yolo.anchors import anchors_for
+from aro_detector.families.yolo.decoding import AnchorDecoder
+from aro_detector.families.yolo.loss import DetectionLoss
 from aro_detector.families.yolo.models.blocks import drop_blocks, fold
-from aro_detector.families.yolo.models.head import ANCHORS_PER_LEVEL, STRIDES
+from aro_detector.families.yolo.models.head import ANCHORS_PER_LEVEL, STRIDES, class_scores
 
 
-class Detector(nn.Module):
+class YoloDetector(Detector):
     anchors: Tensor
     """(levels, anchors, 2): width and height in pixels."""
 
     def __init__(
         self,
+        parts: frozenset[str],
         backbone: nn.Module,
         neck: nn.Module,
         head: nn.Module,
@@ -22,6 +32,7 @@ class Detector(nn.Module):
         attention: nn.Module | None = None,
     ) -> None:
         super().__init__()
+        self.parts = parts
         self.backbone, self.neck, self.head = backbone, neck, head
         self.attention = attention or nn.Identity()
         self.aux_backbone = auxiliary[0] if auxiliary else None
@@ -29,7 +40,6 @@ class Detector(nn.Module):
         self.register_buffer("anchors", torch.ones(len(STRIDES), ANCHORS_PER_LEVEL, 2))
 
     def forward(self, images: Tensor) -> Tensor:
-        """Raw outputs for RGB images on 0..1."""
         return self.head(self.mixed(self.backbone(images)))
 
     def mixed(self, maps: list[Tensor]) -> list[Tensor]:
@@ -48,16 +58,63 @@ class Detector(nn.Module):
             maps = [drop_blocks(x, drop_rate, seeds) for x in maps]
         return self.head(self.mixed(maps)), auxiliary
 
-    def fused(self) -> "Detector":
+    def training_loss(self, labels: Labels, imgsz: int, autocast: Callable[[], torch.autocast]) -> Loss:
+        head_loss = DetectionLoss(self.anchors, imgsz, self.parts, labels.classes.bincount())
+
+        def loss(batch: Batch, hyper: Mapping[str, Tensor], progress: Tensor) -> Tensor:
+            drop_rate = hyper["dropblock"] * progress if "dropblock" in hyper else None
+            with autocast():
+                main, auxiliary = self.training_outputs(batch.images, drop_rate, batch.seeds)
+            candidates = head_loss.candidates(batch, hyper["anchor_ratio"])
+            total = head_loss(main, batch, candidates, hyper)
+            if auxiliary is not None:
+                total = total + hyper["aux_gain"] * head_loss(auxiliary, batch, candidates, hyper)
+            return total
+
+        return loss
+
+    def decoder(self, height: int, width: int) -> AnchorDecoder:
+        return AnchorDecoder(self.anchors, height, width)
+
+    def parameter_groups(self) -> ParameterGroups:
+        convs = [module for module in self.modules() if isinstance(module, nn.Conv2d)]
+        return ParameterGroups(
+            # Output layers have a bias, and a depthwise filter bank is no linear map.
+            matrices=[conv.weight for conv in convs if conv.bias is None and conv.groups == 1],
+            decayed=[conv.weight for conv in convs],
+            pretrained=list(self.backbone.parameters()) if PRETRAINED in self.parts else [],
+        )
+
+    def fit_to(self, labels: Labels) -> None:
+        self.anchors.copy_(anchors_for(labels))
+
+    def is_dataset_specific(self, name: str) -> bool:
+        return "head.outputs." in name or name == "anchors"
+
+    def heat_maps(self, images: Tensor) -> Tensor:
+        """Grad-CAM on the maps that the head sees."""
+        with torch.no_grad():
+            maps = self.mixed(self.backbone(images))
+        with torch.enable_grad():
+            maps = [x.requires_grad_() for x in maps]
+            # A high power lets the confident sites outweigh the thousands of others.
+            gradients = torch.autograd.grad(class_scores(self.head(maps)).pow(4).sum(), maps)
+        heat = torch.zeros_like(images[:, :1])
+        for x, gradient in zip(maps, gradients, strict=True):
+            level = (gradient.sum((2, 3), keepdim=True) * x.detach()).sum(1, keepdim=True)
+            heat += F.interpolate(level.relu(), images.shape[2:], mode="bilinear")
+        return (heat / heat.amax((2, 3), keepdim=True).clamp(min=1e-30))[:, 0]
+
+    def fused(self) -> "YoloDetector":
         """A copy for inference: no auxiliary branch, and norms and RepConv branches folded into convolutions."""
         # Left alone, deepcopy would copy the whole flat buffer that the statistics lie in.
         statistics = {id(buffer): buffer.clone() for buffer in self.buffers()}
-        parts = copy.deepcopy((self.backbone, self.neck, self.head), statistics)
-        model = Detector(*parts, attention=self.attention).eval().requires_grad_(False)
+        layers = copy.deepcopy((self.backbone, self.neck, self.head), statistics)
+        model = YoloDetector(self.parts, *layers, attention=self.attention).eval().requires_grad_(False)
         model.anchors = self.anchors.clone()
         fold(model)
         return model.channels_last()
 
-    def channels_last(self) -> "Detector":
+    def channels_last(self) -> "YoloDetector":
         self.to(memory_format=torch.channels_last)
         return self

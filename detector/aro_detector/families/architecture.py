@@ -1,22 +1,12 @@
-"""Which network to build: a model, less some of its parts, on its own backbone or timm's. No torch here."""
+"""Which network to build: a model, less some of its parts, on its own backbone or timm's."""
 
 import re
 
 import msgspec
 
 from aro_datasets.errors import AroError, refuse_unknown
-
-_SIZES = {"wbi-yolosf": "nsml", "yolov5": "nsml", "msff-lite": "sg", "yolov5-lite": "sg"}
-MODEL_NAMES = tuple(f"{family}-{size}" for family, sizes in _SIZES.items() for size in sizes)
-
-_LOSS_PARTS = ("siou", "varifocal")
-PARTS = {
-    "wbi-yolosf": ("frelu", "sppcsp", "bifpn", "aux", "simam", "repconv", "dropblock", *_LOSS_PARTS),
-    "yolov5": _LOSS_PARTS,
-    "msff-lite": ("rep", "bfn", "gfpn", "csa", "atrous", "softpool", "focal", *_LOSS_PARTS),
-    "yolov5-lite": _LOSS_PARTS,
-}
-"""What can be switched off in each family."""
+from aro_detector.families import FAMILIES
+from aro_detector.families.family import Family
 
 PRETRAINED = "pretrained"
 """The part that a model on a timm backbone has besides."""
@@ -26,42 +16,43 @@ _ULTRALYTICS_NAME = re.compile(
 )
 
 
-def _refuse_ultralytics(model: str) -> None:
+def _refuse_ultralytics(model: str, known: list[str]) -> None:
     if _ULTRALYTICS_NAME.fullmatch(model):
         file = model if model.lower().endswith((".pt", ".yaml", ".yml")) else f"{model.lower()}.pt"
         advice = f"For an Ultralytics model, run `aro search --trainer ultralytics --model {file}`."
         if re.fullmatch("yolov5[nsml]", model.lower()):  # It may as well be ours, less the hyphen.
-            refuse_unknown([model], MODEL_NAMES, "model", advice)
+            refuse_unknown([model], known, "model", advice)
         raise AroError(f"Unknown model {model!r}. {advice} A weights file of aro's own goes in --weights.")
 
 
 class Architecture(msgspec.Struct, frozen=True):
+    """The settings that decide a network's layers. It refuses names that no family knows."""
+
     model: str
     without: tuple[str, ...] = ()
     backbone: str | None = None
 
     def __post_init__(self) -> None:
-        if self.model not in MODEL_NAMES:
-            _refuse_ultralytics(self.model)
-        refuse_unknown([self.model], MODEL_NAMES, "model")
+        if not any(family.has_model(self.model) for family in FAMILIES):
+            known = [name for family in FAMILIES for name in family.model_names]
+            _refuse_ultralytics(self.model, known)
+            refuse_unknown([self.model], known, "model")
         without = tuple(sorted({part.lower() for part in self.without}))
-        refuse_unknown(without, PARTS[self.family], f"{self.model} part")
+        refuse_unknown(without, self.family.parts(self.model), f"{self.model} part")
         msgspec.structs.force_setattr(self, "without", without)
         # A weights file names its backbone, and timm would take other forms as an address to fetch from.
         if self.backbone is not None and not re.fullmatch(r"timm/\w[\w.-]*", self.backbone):
             raise AroError(f"backbone must be timm/NAME, such as timm/resnet18.a1_in1k, not {self.backbone!r}.")
 
     @property
-    def family(self) -> str:
-        return self.model[:-2]
-
-    @property
-    def size(self) -> str:
-        return self.model[-1]
+    def family(self) -> Family:
+        return next(family for family in FAMILIES if family.has_model(self.model))
 
     @property
     def parts(self) -> frozenset[str]:
-        return frozenset(PARTS[self.family]).difference(self.without).union([PRETRAINED] if self.backbone else [])
+        """The parts that are switched on."""
+        parts = frozenset(self.family.parts(self.model)).difference(self.without)
+        return parts.union([PRETRAINED] if self.backbone else [])
 
     @property
     def flags(self) -> str:

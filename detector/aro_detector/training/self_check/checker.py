@@ -6,33 +6,33 @@ import msgspec
 from msgspec.structs import replace
 
 from aro_datasets.errors import UnusableGpuError
-from aro_detector.config.architecture import Architecture
 from aro_detector.config.modes import Mode
-from aro_detector.engine.self_check.agreement import disagreement
-from aro_detector.engine.self_check.messages import Failure, Figures, Probe
-from aro_detector.engine.self_check.process import ProbeProcess
+from aro_detector.families.architecture import Architecture
+from aro_detector.training.self_check.agreement import disagreement
+from aro_detector.training.self_check.messages import Failure, Figures, Probe
+from aro_detector.training.self_check.process import ProbeProcess
 
 _SECONDS, _COMPILING_SECONDS = 180, 900
 _PLAINEST = Mode("fp32")
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class CheckResult(msgspec.Struct, frozen=True):
     mode: Mode
     packs: bool = True
     reasons: tuple[str, ...] = ()
-    sure: bool = True
+    conclusive: bool = True
     """False if a probe crashed or hung."""
 
 
-class Ladder:
+class ModeChecker:
     """Eager modes and compiled code must be near fp32 on the CPU. Graphs and packing must change nothing."""
 
     def __init__(self, device: str, architecture: Architecture, process: ProbeProcess) -> None:
         self._device, self._architecture, self._process = device, architecture, process
         self._figures: dict[Mode, Figures] = {}
-        self._sure = True
+        self._conclusive = True
 
-    def without_compiling(self, wished: Mode) -> Verdict:
+    def without_compiling(self, wished: Mode) -> CheckResult:
         eager, reasons = Mode(wished.precision), []
         if fault := self._fault(eager):
             reasons.append(f"Eager execution in {eager.precision} failed: {fault}.")
@@ -52,19 +52,21 @@ class Ladder:
                 reasons.append("So do graphs.")
         return self._with_packing(mode, reasons)
 
-    def with_compiling(self, wished: Mode, below: Verdict) -> Verdict:
-        """`below` is the verdict without compiling."""
+    def with_compiling(self, wished: Mode, below: CheckResult) -> CheckResult:
+        """`below` is the result without compiling."""
         if fault := self._fault(wished):
-            return replace(below, reasons=(*below.reasons, f"Compiling failed: {fault}."), sure=self._sure)
-        reasons = [*below.reasons, "So does compiled code."]
-        return self._with_packing(wished, reasons) if below.packs else Verdict(wished, False, tuple(reasons))
-
-    def _with_packing(self, mode: Mode, reasons: list[str]) -> Verdict:
-        if self._device != "cpu" and (fault := self._fault(mode, same_as=mode, packed=True)):
-            return Verdict(
-                mode, False, (*reasons, f"Trials take turns, because packing failed: {fault}."), self._sure
+            return replace(
+                below, reasons=(*below.reasons, f"Compiling failed: {fault}."), conclusive=self._conclusive
             )
-        return Verdict(mode, True, tuple(reasons), self._sure)
+        reasons = [*below.reasons, "So does compiled code."]
+        return self._with_packing(wished, reasons) if below.packs else CheckResult(wished, False, tuple(reasons))
+
+    def _with_packing(self, mode: Mode, reasons: list[str]) -> CheckResult:
+        if self._device != "cpu" and (fault := self._fault(mode, same_as=mode, packed=True)):
+            return CheckResult(
+                mode, False, (*reasons, f"Trials take turns, because packing failed: {fault}."), self._conclusive
+            )
+        return CheckResult(mode, True, tuple(reasons), self._conclusive)
 
     def _fault(self, mode: Mode, same_as: Mode | None = None, packed: bool = False) -> str | None:
         """What is wrong with the mode, if anything."""
@@ -74,7 +76,7 @@ class Ladder:
             self._process.close()
             answer = self._run(mode, packed)
         if isinstance(answer, Failure):
-            self._sure = False
+            self._conclusive = False
             fault: str | None = answer.cause.rstrip(".")
         else:
             self._figures.setdefault(mode, answer)

@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from aro_detector.config.architecture import Architecture
 from aro_detector.config.modes import Mode
+from aro_detector.families.architecture import Architecture
 
 Figures = dict[str, NDArray[np.float64]]
 """What a probe's training gave, by the names in `agreement.TOLERANCES`."""

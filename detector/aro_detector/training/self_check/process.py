@@ -14,9 +14,9 @@ from typing import IO, Any
 
 import psutil
 
-from aro_detector.engine.self_check.messages import Failure, Figures, Probe
+from aro_detector.training.self_check.messages import Failure, Figures, Probe
 
-COMMAND = [sys.executable, "-P", "-m", "aro_detector.training.self_check_probes"]
+COMMAND = [sys.executable, "-P", "-m", f"{__package__}.probes"]
 _LONGEST_CAUSE = 300
 _ENDING_SECONDS = 10
 
@@ -45,9 +45,8 @@ class ProbeProcess:
         if process := self._process:
             self._process = None
             _kill_with_children(process)
-            with suppress(
-                psutil.TimeoutExpired, OSError
-            ):  # A process that is stuck in the driver cannot be ended.
+            # A process that is stuck in the driver cannot be ended.
+            with suppress(psutil.TimeoutExpired, OSError):
                 process.wait(_ENDING_SECONDS)
                 process.stdin.close()
             self._scratch.cleanup()

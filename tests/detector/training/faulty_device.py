@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from aro_detector.engine.self_check.agreement import TOLERANCES
-from aro_detector.engine.self_check.process import serve
+from aro_detector.training.self_check.agreement import TOLERANCES
+from aro_detector.training.self_check.process import serve
 
 log, faults = Path(sys.argv[1]), json.loads(sys.argv[2])
 spoiled = False

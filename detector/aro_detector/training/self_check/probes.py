@@ -18,15 +18,16 @@ from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.host.machine import cores
 from aro_datasets.schema import Dataset
 from aro_datasets.synthetic import generate
-from aro_detector.config.architecture import Architecture
+from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.settings import MOST_EPOCHS, TrainSettings
 from aro_detector.data.loading import TrainingData
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine.optimizer import State
 from aro_detector.engine.runtime import Runtime, configure_torch
-from aro_detector.engine.self_check.messages import Figures, Probe
-from aro_detector.engine.self_check.process import serve
-from aro_detector.families.yolo.models import build_model
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import build_model
+from aro_detector.training.self_check.messages import Figures, Probe
+from aro_detector.training.self_check.process import serve
 from aro_detector.training.trainer import Trainer
 from aro_detector.training.weights import Weights
 
@@ -35,7 +36,7 @@ _CHECKED: dict[str, object] = {"batch": _BATCH, "lr": 1e-5, "copy_paste": 0.5, "
 """At a usual learning rate, rounding would send the trainings apart within a few steps."""
 _NORM_GAIN, _NORM_BIAS = 0.5, 1.0
 """They keep activations off their bends. At a usual start, bf16's rounding alone changes the gradient by 80%."""
-_OTHER: dict[str, object] = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0, "box_gain": 1.0, "nms_iou": 0.3}
+_OTHER: dict[str, object] = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0}
 
 
 class Prober:
@@ -48,14 +49,16 @@ class Prober:
         checked = self._trainer(probe, _CHECKED)
         before = checked.stored_state()
         if probe.packed:
-            with _training_beside(self._trainer(probe, _OTHER, seed=1, epochs=MOST_EPOCHS)):
+            with _training_beside(
+                self._trainer(probe, _other_values(probe.architecture), seed=1, epochs=MOST_EPOCHS)
+            ):
                 list(checked.epochs())
         else:
             if probe.mode.graphs or probe.mode.compiled:
                 # As in a search, the engine has served another trial, whose values it must not have kept.
-                list(self._trainer(probe, _OTHER, seed=1).epochs())
+                list(self._trainer(probe, _other_values(probe.architecture), seed=1).epochs())
             list(checked.epochs())
-        if (runtime := checked.blueprint.runtime).compiled != probe.mode.compiled:
+        if (runtime := checked.runtime).compiled != probe.mode.compiled:
             raise RuntimeError(runtime.reasons[-1])
         return _figures(checked, before)
 
@@ -74,8 +77,15 @@ class Prober:
         return Trainer(data, settings, runtime, self._start(architecture))
 
 
+def _other_values(architecture: Architecture) -> dict[str, object]:
+    """Hyperparameters that differ from the checked training's, the family's own among them."""
+    family, declared = architecture.family, hyperparameters_of(architecture)
+    own = (each for each in (*family.hyperparameters, *family.decoding) if each.name in declared)
+    return {each.name: each.range[0] for each in own if not each.choices} | _OTHER
+
+
 def _figures(trainer: Trainer, before: State) -> Figures:
-    after, lengths = trainer.stored_state(), trainer.layout.convolution_lengths
+    after, lengths = trainer.stored_state(), trainer.layout.decayed_lengths
     moved, trained = after["weights"] - before["weights"], len(after["momentum"])
     # Each layer counts the same, or the head's large gradient would hide a wrong one below it.
     layers = after["momentum"][: sum(lengths)].double().split(lengths)
@@ -92,7 +102,8 @@ def _figures(trainer: Trainer, before: State) -> Figures:
     }
     # Near ties change which boxes survive, so only their distributions can be compared.
     scores, boxes = _quantiles(trainer.detections[:, 5]), _quantiles(trainer.detections[:, 1:5])
-    return {name: each.double().numpy() for name, each in figures.items()} | {"scores": scores, "boxes": boxes}
+    present = {name: each.double().numpy() for name, each in figures.items() if each.numel()}
+    return present | {"scores": scores, "boxes": boxes}
 
 
 @contextmanager
@@ -111,7 +122,7 @@ def _training_beside(neighbour: Trainer) -> Iterator[None]:
 def _settled_weights(architecture: Architecture, data: TrainingData) -> Weights:
     """Random weights whose validation depends on the images, as a trained model's does."""
     model = build_model(architecture, len(data.classes))
-    model.anchors.copy_(data.anchors)
+    model.fit_to(data.labels)
     with torch.no_grad():
         for module in model.modules():
             if isinstance(module, nn.BatchNorm2d | nn.GroupNorm):
@@ -123,7 +134,7 @@ def _settled_weights(architecture: Architecture, data: TrainingData) -> Weights:
             if name.endswith(".gamma"):  # timm starts a layer's scale so low that fp16 would lose its gradient.
                 parameter.fill_(_NORM_GAIN)
         model(torch.tensor(data.val.decoded.mapped()).permute(0, 3, 1, 2) / 255)
-    return Weights(architecture, data.classes, _IMGSZ, 0.0, model.state_dict())
+    return Weights(architecture, data.classes, _IMGSZ, {}, model.state_dict())
 
 
 def _quantiles(values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aro_detector.engine.self_check.messages import Figures
+from aro_detector.training.self_check.messages import Figures
 
 TOLERANCES = {
     "loss": 0.02,

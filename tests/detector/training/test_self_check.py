@@ -16,21 +16,21 @@ import torch.nn.functional as F
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import UnusableGpuError
 from aro_datasets.synthetic import generate
-from aro_detector.config.architecture import Architecture
 from aro_detector.config.modes import Mode
 from aro_detector.config.settings import TrainOptions
 from aro_detector.data.loading import TrainingData
 from aro_detector.engine import optimizer
-from aro_detector.engine import runtime as runtime_module
-from aro_detector.engine.pool import Workshop
-from aro_detector.engine.runtime import Runtime, start_runtime
-from aro_detector.engine.self_check import ladder, process, verdicts
-from aro_detector.engine.self_check.agreement import disagreement
-from aro_detector.engine.self_check.messages import Probe
+from aro_detector.engine.pool import EnginePool
+from aro_detector.engine.runtime import Runtime
 from aro_detector.engine.step import Engine
-from aro_detector.families.yolo.models.detector import Detector
-from aro_detector.training import self_check_probes as probes
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.yolo.models.detector import YoloDetector
+from aro_detector.training import startup
 from aro_detector.training import trainer as trainer_module
+from aro_detector.training.self_check import cache, checker, probes, process
+from aro_detector.training.self_check.agreement import disagreement
+from aro_detector.training.self_check.messages import Probe
+from aro_detector.training.startup import start_runtime
 from imitated_graphs import imitate
 from support import wait_for
 from trainings import CPU, trainer
@@ -70,11 +70,11 @@ def device(tmp_path, monkeypatch):
             return 1 if faults.get("packed" if probe.packed else probe.mode.name) == "hang" else 60
 
         monkeypatch.setattr(process, "COMMAND", device.command(faults))
-        monkeypatch.setattr(ladder, "_time_limit", time_limit)
+        monkeypatch.setattr(checker, "_time_limit", time_limit)
 
     monkeypatch.setenv("ARO_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(verdicts, "_device_facts", lambda _: device.facts)
-    monkeypatch.setattr(verdicts, "require_gpu", lambda: None)
+    monkeypatch.setattr(cache, "_device_facts", lambda _: device.facts)
+    monkeypatch.setattr(cache, "require_gpu", lambda: None)
     device.fail = fail
     fail({})
     yield device
@@ -82,8 +82,8 @@ def device(tmp_path, monkeypatch):
 
 
 def test_a_sound_device_gets_the_fastest_mode_from_one_process(device):
-    verdict = verdicts.checked(GPU, MODEL, FASTEST)
-    assert (verdict.mode.name, verdict.mode.precision, verdict.packs) == ("compiled with graphs", "fp16", True)
+    result = cache.check_device(GPU, MODEL, FASTEST)
+    assert (result.mode.name, result.mode.precision, result.packs) == ("compiled with graphs", "fp16", True)
     assert device.probes() == ["reference", "eager", "graphs", "packed", "compiled with graphs", "packed"]
     assert len(device.processes()) == 1
 
@@ -98,18 +98,18 @@ def test_a_sound_device_gets_the_fastest_mode_from_one_process(device):
         ("packed", "compiled with graphs", False),
     ],
 )
-def test_a_fault_costs_one_rung_and_is_named(device, fault, failing, chosen, packs):
+def test_a_fault_falls_back_one_mode_and_is_named(device, fault, failing, chosen, packs):
     device.fail({failing: fault})
-    verdict = verdicts.checked(GPU, MODEL, FASTEST)
-    assert (verdict.mode.name, verdict.packs) == (chosen, packs)
-    assert sum(CAUSES[fault] in reason for reason in verdict.reasons) == 1
+    result = cache.check_device(GPU, MODEL, FASTEST)
+    assert (result.mode.name, result.packs) == (chosen, packs)
+    assert sum(CAUSES[fault] in reason for reason in result.reasons) == 1
 
 
 @pytest.mark.parametrize("fault", CAUSES)
-def test_a_device_that_fails_the_last_rung_trains_nothing(device, fault):
+def test_a_device_that_fails_the_plainest_mode_trains_nothing(device, fault):
     device.fail({"eager": "wrong", "eager in fp32": fault})
     with pytest.raises(UnusableGpuError, match="does not train correctly") as refusal:
-        verdicts.checked(GPU, MODEL, FASTEST)
+        cache.check_device(GPU, MODEL, FASTEST)
     assert f"So it did in fp32: {CAUSES[fault]}" in str(refusal.value)
 
 
@@ -124,24 +124,24 @@ def test_a_device_that_fails_the_last_rung_trains_nothing(device, fault):
 )
 def test_graphs_must_repeat_eager_execution_as_closely_as_it_repeats_itself(device, faults, chosen):
     device.fail(faults)
-    assert verdicts.checked(GPU, MODEL, Mode("fp16", graphs=True)).mode.name == chosen
+    assert cache.check_device(GPU, MODEL, Mode("fp16", graphs=True)).mode.name == chosen
 
 
 def test_a_fault_that_passes_costs_nothing_and_one_that_lasts_is_tried_again_after_a_day(device):
     wished = Mode("fp16", graphs=True)
     device.fail({"eager": "crash once"})
-    assert verdicts.checked(GPU, MODEL, wished).mode == wished
+    assert cache.check_device(GPU, MODEL, wished).mode == wished
     for fault, next_day in (("crash", "graphs"), ("wrong", "eager")):
         device.fail({"graphs": fault})
-        verdicts.checked(GPU, MODEL, wished, anew=True)
+        cache.check_device(GPU, MODEL, wished, anew=True)
         device.fail({})
-        assert verdicts.checked(GPU, MODEL, wished).mode.name == "eager"
+        assert cache.check_device(GPU, MODEL, wished).mode.name == "eager"
         for file in (device.log.parent / "cache/checks").glob("*.json"):
             os.utime(file, (0, time.time() - 2 * 86_400))
-        assert verdicts.checked(GPU, MODEL, wished).mode.name == next_day
+        assert cache.check_device(GPU, MODEL, wished).mode.name == next_day
 
 
-def test_a_new_verdict_on_plain_modes_also_holds_where_compiling_is_wished(device):
+def test_a_new_result_on_plain_modes_also_holds_where_compiling_is_wished(device):
     plain = Mode("fp16", graphs=True)
     for faults, chosen in (
         ({"eager": "wrong"}, "eager in fp32"),
@@ -149,17 +149,17 @@ def test_a_new_verdict_on_plain_modes_also_holds_where_compiling_is_wished(devic
         ({"graphs": "nan"}, "eager"),
     ):
         device.fail(faults)
-        verdicts.checked(GPU, MODEL, plain, anew=True)
-        assert verdicts.checked(GPU, MODEL, FASTEST).mode.name == chosen
+        cache.check_device(GPU, MODEL, plain, anew=True)
+        assert cache.check_device(GPU, MODEL, FASTEST).mode.name == chosen
 
 
 def test_a_search_goes_on_if_there_is_no_room_to_check_compiling(device):
     device.fail({"compiled with graphs": "full"})
-    assert verdicts.checked(GPU, MODEL, FASTEST).mode.name == "graphs"
+    assert cache.check_device(GPU, MODEL, FASTEST).mode.name == "graphs"
 
 
 def test_a_probe_on_the_device_does_not_get_the_lane_of_the_cpus_reference(data, dataset, monkeypatch):
-    monkeypatch.setattr(trainer_module, "WORKSHOP", Workshop())
+    monkeypatch.setattr(trainer_module, "ENGINES", EnginePool())
     meta, lanes = torch.device("meta"), []
     for placed, runtime in ((data, CPU), (TrainingData(dataset, 64, meta), Runtime(meta, 1, "fp32"))):
         with trainer(placed, runtime, "yolov5-n").engine() as (_, lane):
@@ -172,18 +172,18 @@ def test_a_probe_on_the_device_does_not_get_the_lane_of_the_cpus_reference(data,
 def test_what_is_not_the_modes_fault_is_not_remembered(device):
     device.fail({"graphs": "full"})
     with pytest.raises(UnusableGpuError, match="no memory left"):
-        verdicts.checked(GPU, MODEL, FASTEST)
+        cache.check_device(GPU, MODEL, FASTEST)
     device.fail({"reference": "error"})
     with pytest.raises(UnusableGpuError, match="could not train on the CPU"):
-        verdicts.checked(GPU, MODEL, FASTEST)
+        cache.check_device(GPU, MODEL, FASTEST)
     device.fail({})
-    assert verdicts.checked(GPU, MODEL, FASTEST).mode == FASTEST
+    assert cache.check_device(GPU, MODEL, FASTEST).mode == FASTEST
 
 
-def test_a_verdict_is_kept_for_its_device_torch_model_and_precision(device, monkeypatch):
+def test_a_result_is_kept_for_its_device_torch_model_and_precision(device, monkeypatch):
     def starts_a_process(model=MODEL, precision="fp16", **options):
         before = len(device.processes())
-        verdicts.checked(GPU, model, Mode(precision, graphs=True), **options)
+        cache.check_device(GPU, model, Mode(precision, graphs=True), **options)
         return len(device.processes()) > before
 
     with ThreadPoolExecutor(3) as pool:
@@ -212,8 +212,8 @@ def test_a_verdict_is_kept_for_its_device_torch_model_and_precision(device, monk
     ],
 )
 def test_a_training_on_a_t4_gets_the_checked_mode(device, options, faults, expected, monkeypatch):
-    monkeypatch.setattr(runtime_module, "training_device", lambda needs_gpu: GPU)
-    monkeypatch.setattr(runtime_module, "require_gpu", lambda: None)
+    monkeypatch.setattr(startup, "training_device", lambda needs_gpu: GPU)
+    monkeypatch.setattr(startup, "require_gpu", lambda: None)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     device.fail(faults)
     runtime = start_runtime(options=TrainOptions(**options))
@@ -224,8 +224,9 @@ def test_a_training_on_a_t4_gets_the_checked_mode(device, options, faults, expec
 
 def test_the_process_ends_with_its_parent_even_in_a_hang(device):
     program = (
-        "import sys; from aro_detector.engine.self_check import ladder, process; process.COMMAND = sys.argv[1:];"
-        "ladder.Ladder('cuda', None, process.ProbeProcess()).without_compiling(ladder.Mode('fp16'))"
+        "import sys; from aro_detector.training.self_check import checker, process;"
+        "process.COMMAND = sys.argv[1:];"
+        "checker.ModeChecker('cuda', None, process.ProbeProcess()).without_compiling(checker.Mode('fp16'))"
     )
     with subprocess.Popen([sys.executable, "-c", program, *device.command({"eager": "hang"})]) as parent:
         wait_for(lambda: "eager" in device.probes())
@@ -249,7 +250,7 @@ def probe(prober, reference, monkeypatch):
     """Returns what is wrong with a real probe on the CPU, in a new engine."""
 
     def run(mode, packed=False):
-        monkeypatch.setattr(trainer_module, "WORKSHOP", Workshop())
+        monkeypatch.setattr(trainer_module, "ENGINES", EnginePool())
         return disagreement(prober.run(Probe("cpu", MODEL, mode, packed)), reference, exactly=mode.graphs)
 
     imitate(monkeypatch)
@@ -316,8 +317,8 @@ def test_an_update_of_the_right_size_in_a_wrong_direction_is_found(probe, monkey
 
 
 def test_a_wrong_validation_is_found(probe, monkeypatch):
-    plain = Detector.forward
-    monkeypatch.setattr(Detector, "forward", lambda model, images: plain(model, images) * 1.05)
+    plain = YoloDetector.forward
+    monkeypatch.setattr(YoloDetector, "forward", lambda model, images: plain(model, images) * 1.05)
     assert "got the scores wrong" in probe(Mode("fp32"))
 
 
@@ -326,5 +327,5 @@ def test_a_wrong_validation_is_found(probe, monkeypatch):
 def test_this_gpu_passes_with_graphs_and_packing(precision):
     if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         pytest.skip("this GPU has no bf16")
-    verdict = verdicts.checked(GPU, TrainOptions().architecture, wished := Mode(precision, graphs=True))
-    assert (verdict.mode, verdict.packs) == (wished, True), verdict.reasons
+    result = cache.check_device(GPU, TrainOptions().architecture, wished := Mode(precision, graphs=True))
+    assert (result.mode, result.packs) == (wished, True), result.reasons
