@@ -37,7 +37,7 @@ class _Remembering:
 
 
 def floor_seconds(trainer: Trainer) -> float:
-    """The bare network, with the same precision, graph capture and compilation as the trials."""
+    """Time the bare network, with the same precision, graph capture and compilation as the trials."""
     data, runtime, architecture, batch = trainer.spec[:4]
     lane = Lane(runtime.device)
 

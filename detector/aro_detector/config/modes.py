@@ -6,6 +6,8 @@ from aro_detector.config.settings import Precision
 
 
 class Mode(msgspec.Struct, frozen=True):
+    """A precision, and whether the step is replayed as a CUDA graph and compiled."""
+
     precision: Precision
     graphs: bool = False
     compiled: bool = False

@@ -19,7 +19,7 @@ Weight = Annotated[float, Meta(ge=0, le=1e6)]
 
 
 class Fitness(msgspec.Struct, frozen=True):
-    """The weights of eq. 41."""
+    """The weights with which the two mAPs add up to the score that is maximised (eq. 41)."""
 
     map50: Weight = 0.1
     map50_95: Weight = 0.9
@@ -77,6 +77,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class TrainSettings(TrainOptions, frozen=True, kw_only=True):
+    """The settings of one training, with a checked value for each hyperparameter."""
+
     threads: Annotated[
         Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="CPU threads. By default, one for each core.")
     ] = None

@@ -31,6 +31,8 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 class Plan(NamedTuple):
+    """All the random choices of one epoch."""
+
     blocks: list[Indices]
     """The images that are on hand together. Each block lasts for as many steps as it has batches."""
     rows: Tensor
@@ -44,9 +46,10 @@ class Plan(NamedTuple):
 def plan_epoch(
     rng: np.random.Generator, image_count: int, batch: int, block_size: int, small: SmallObjects
 ) -> Plan:
-    """Each tile runs through every image of a block. The last step is filled up from the start.
+    """Draw an epoch's random choices.
 
-    Mosaics stay within a block so that a streamed image is read once an epoch, and not once for each tile.
+    Each tile runs through every image of a block, and the last step is filled up from the start. Mosaics stay
+    within a block so that a streamed image is read once an epoch, and not once for each tile.
     """
     order = np.resize(rng.permutation(image_count), math.ceil(image_count / batch) * batch)
     blocks = np.split(order, range(block_size, len(order), block_size))
@@ -62,6 +65,8 @@ def plan_epoch(
 
 
 class Augmenter:
+    """Makes training batches on the device, from a block of images and a step's part of the `Plan`."""
+
     def __init__(self, labels: Labels, images: ImageSource, batch: int) -> None:
         device, imgsz = images.device, images.imgsz
         self._labels, self._imgsz, self._batch = labels.to(device), imgsz, batch
@@ -118,12 +123,12 @@ class Augmenter:
         return self._paste(batch, pastes, draws[:, 15:], colours, hyper["copy_paste"] * composing, hyper)
 
     def _paint(self, rows: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor, colours: Tensor) -> Tensor:
-        """(images, 3, pixels) on 0..1."""
+        """Resample and recolour, giving (images, 3, pixels) on 0..1."""
         pixels = self._resample(rows, sizes, matrix.T, centre).flatten(2)
         return torch.baddbmm(colours.sum(2, keepdim=True) * GREY, colours, pixels).clamp_(0, 1)
 
     def _resample(self, rows: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor) -> Tensor:
-        """(batch, 3, imgsz, imgsz), less GREY: each output pixel looks up its place on the plane."""
+        """Look up each output pixel's place on the plane. Gives (batch, 3, imgsz, imgsz), less GREY."""
         imgsz = self._imgsz
         a, b, c, d = matrix[..., None, None]
         determinant = a * d - b * c
@@ -155,6 +160,7 @@ class Augmenter:
     def _move_boxes(
         self, picks: Tensor, present: Tensor, origins: Tensor, matrix: Tensor, centre: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Move the tiles' boxes into the sample. Gives the four fields of a `Batch` that describe boxes."""
         labels = self._labels
         counts = (labels.box_counts[picks] * present).flatten()
         ends = counts.cumsum(0)

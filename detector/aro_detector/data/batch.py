@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class Batch(NamedTuple):
-    """Boxes lie in one list for the whole batch. Its length is fixed, and `valid` marks the real ones."""
+    """Images and their boxes. The boxes lie in one list of fixed length, in which `valid` marks the real ones."""
 
     images: Tensor
     boxes: Tensor

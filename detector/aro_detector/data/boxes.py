@@ -9,6 +9,8 @@ EPSILON = 1e-7
 
 
 class Overlap(NamedTuple):
+    """How two boxes lie to each other."""
+
     shared: Tensor
     iou: Tensor
     offset: Tensor

@@ -25,7 +25,7 @@ _MAX_COVERED = 0.25
 
 
 class SmallObjects:
-    """On the host. A dataset with few small objects lends its smallest tenth, which are shrunk to fit."""
+    """Draws objects to paste, on the host. Where few are small, the smallest tenth are used, shrunk to fit."""
 
     def __init__(self, labels: Labels, imgsz: int) -> None:
         sides = (labels.boxes[:, 2:] - labels.boxes[:, :2]).amax(1).numpy()
@@ -33,7 +33,7 @@ class SmallObjects:
         self._first, self._counts = labels.first_box.numpy(), labels.box_counts.numpy()
 
     def draw(self, rng: np.random.Generator, block: Indices) -> NDArray[np.int64]:
-        """(len(block), PASTES, 2): a place in the block, and a box of that image. Box -1 stands for none."""
+        """Choose (len(block), PASTES, 2): a place in the block, and a box of that image, or -1 for none."""
         counts = self._counts[block]
         rows = np.repeat(np.arange(len(block)), counts)
         boxes = np.arange(len(rows)) + (self._first[block] - (counts.cumsum() - counts))[rows]
@@ -42,6 +42,8 @@ class SmallObjects:
 
 
 class Paster:
+    """Pastes small objects into a batch, on the device."""
+
     def __init__(self, labels: Labels, block: Tensor, block_ids: Tensor) -> None:
         self._labels, self._block, self._block_ids = labels, block, block_ids
         self._imgsz, device = block.shape[1], block.device

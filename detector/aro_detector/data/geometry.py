@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def affine(chances: Tensor, spreads: Tensor, hyper: Mapping[str, Tensor | float]) -> Tensor:
-    """(4, ...): a matrix, row by row. It rotates, shears, zooms and flips."""
+    """Make matrices that rotate, shear, zoom and flip. Each is (4, ...), row by row."""
     zoom = 1 + spreads[0] * hyper["scale"]
     angle = torch.deg2rad(spreads[1] * hyper["degrees"])
     shear_x, shear_y = torch.deg2rad(spreads[2:] * hyper["shear"]).tan()
@@ -25,6 +25,9 @@ def affine(chances: Tensor, spreads: Tensor, hyper: Mapping[str, Tensor | float]
 
 
 def transformed_size(matrix: Tensor, width: Tensor, height: Tensor) -> Tensor:
-    """The bounds of the box's inscribed ellipse: those of its corners overgrow a rotated object."""
+    """The size of a box after a linear map.
+
+    It bounds the inscribed ellipse, since the corners would overgrow a rotated object.
+    """
     a, b, c, d = matrix
     return torch.stack([torch.hypot(a * width, b * height), torch.hypot(c * width, d * height)])

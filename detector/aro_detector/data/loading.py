@@ -49,14 +49,14 @@ class ImageSource:
         return self.decoded.shape[0]
 
     def even_blocks(self) -> list[Indices]:
-        """All the images in order, in the fewest blocks. None is longer than the first."""
+        """Split all the images, in order, into the fewest blocks. None is longer than the first."""
         return np.array_split(np.arange(len(self)), math.ceil(len(self) / block_images(self.imgsz)))
 
     def buffer(self, count: int) -> Tensor:
         return torch.zeros(count, self.imgsz, self.imgsz, 3, dtype=torch.uint8, device=self.device)
 
     def fill(self, buffer: Tensor, blocks: Sequence[Indices], lane: Lane) -> Iterator[None]:
-        """Yields each time the start of `buffer` holds the next block."""
+        """Copy each block in turn to the start of `buffer`, and yield when it is there."""
         if self._on_device is not None:
             on_device = torch.from_numpy(np.concatenate(blocks)).to(self.device)
             for ids in on_device.split([len(block) for block in blocks]):
@@ -90,6 +90,8 @@ class ImageSource:
 
 
 class Images(NamedTuple):
+    """The images of the two splits that a training uses."""
+
     train: ImageSource
     val: ImageSource
 
@@ -127,7 +129,7 @@ class Labels:
 
 
 class TrainingData:
-    """What all trainings on one dataset at one size share. None of them changes it."""
+    """The images, labels and scorer that all trainings on one dataset at one size share. None changes them."""
 
     def __init__(self, dataset: Dataset, imgsz: int, device: torch.device, enhancement: str = "none") -> None:
         self.classes, self.imgsz = dataset.summary.classes, imgsz
@@ -142,7 +144,7 @@ class TrainingData:
         self.scorer = Scorer(self.val.decoded.annotations, len(self.classes))
 
     def images(self, enhancement: str) -> Images:
-        """Each kind is made when a training first asks for it. All have the shapes of `train` and `val`."""
+        """The images with this enhancement, loaded on first use. All have the shapes of `train` and `val`."""
         with self._loading:
             if enhancement not in self._images:
                 self._images[enhancement] = Images(*(self._load(split, enhancement) for split in Images._fields))

@@ -12,7 +12,7 @@ _BREAK_EVEN_PIXELS = 500_000 * 640**2
 """At size n: two minutes of compiling against an estimated 0.25 ms saved on each 640 px image."""
 _OLDEST_FOR_TRITON = 8, 0
 _DYNAMO = {"recompile_limit": 4096, "accumulated_recompile_limit": 4096}
-"""One for each batch size."""
+"""Each batch size counts as a recompilation."""
 
 
 class CompilingError(Exception):
@@ -20,13 +20,13 @@ class CompilingError(Exception):
 
 
 def repays(device: torch.device, relative_cost: float, pixels: float) -> bool:
-    """`pixels` is all that this device will train on. On a CPU, compiled code gains too little."""
+    """Whether compiling saves time over the `pixels` that this device will train on. On a CPU it never does."""
     long_enough = pixels * relative_cost >= _BREAK_EVEN_PIXELS
     return long_enough and device.type == "cuda" and torch.cuda.get_device_capability(device) >= _OLDEST_FOR_TRITON
 
 
 def keep_compiled_code_on_the_node() -> None:
-    """Torch's own choice is the temporary folder, which a restart empties."""
+    """Put compiled code in the node cache. Torch would use the temporary folder, which a restart empties."""
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "compiled"))
 
 
@@ -41,6 +41,7 @@ def compile_now(step: Callable[[], None]) -> None:
 
 
 def compiled(function: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Compile a function so that its results are repeatable."""
     # Inductor would otherwise choose between reductions by timing them, and their rounding differs.
     fast = torch.compile(function, dynamic=False, options={"deterministic": True})
     return torch._dynamo.config.patch(_DYNAMO)(fast)

@@ -21,6 +21,8 @@ _NO_DRIVER = (
 
 
 class Gpu(NamedTuple):
+    """A GPU as NVIDIA's driver describes it."""
+
     name: str
     capability: tuple[int, int]
     memory: int

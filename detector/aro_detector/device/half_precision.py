@@ -10,9 +10,10 @@ _IMAGES = (4, 3, 256, 256)
 
 
 def convolutions_agree_in_fp16(model: nn.Module) -> bool:
-    """Compares each with fp32 on the same input, so that rounding does not add up through an untrained model.
+    """Whether each convolution gives in fp16 what it does in fp32.
 
-    The model and the random state are left as they were.
+    Both get the same input, so that rounding does not add up through an untrained model. The model and the random
+    state are left as they were.
     """
     model, device = copy.deepcopy(model).train(), next(model.parameters()).device
     agreed: list[bool] = []

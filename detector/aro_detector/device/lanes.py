@@ -18,7 +18,7 @@ _WARM_UPS = 2
 
 
 class Gate:
-    """Lets in any number together, or one alone. Whoever waits to be alone goes first."""
+    """A lock that any number can hold together, or one alone. Whoever waits to be alone goes first."""
 
     def __init__(self) -> None:
         self._turnstile = threading.Lock()
@@ -45,7 +45,7 @@ class Gate:
 
 
 DEVICE_GATE = Gate()
-"""A capture synchronises the whole device and marks its random generator, so nothing may run beside it."""
+"""Held by all work on the device. A capture holds it alone, because it synchronises the whole device."""
 
 
 class _Deferred(Future[Result]):
@@ -58,6 +58,8 @@ class _Deferred(Future[Result]):
 
 
 class Lane:
+    """Runs work on a device, in its own thread and stream, and captures it as graphs."""
+
     def __init__(self, device: torch.device | None = None) -> None:
         """Without a device it has no stream, which suits work that is done only once."""
         self._thread: ThreadPoolExecutor | None = None
@@ -82,7 +84,7 @@ class Lane:
         return self._thread.submit(run) if self._thread else _Deferred(run)
 
     def captured(self, work: Callable[[], Result]) -> Callable[[], Result]:
-        """`work` as a CUDA graph. Call this in the lane, alone. It runs `work`, with its effects, to warm up.
+        """Capture `work` as a CUDA graph. Call this in the lane, alone. Warming up runs `work`, with its effects.
 
         Replays repeat its kernels on the same tensors, and return the same object. The lane's graphs share
         their scratch memory, so a result holds only until a graph that was captured before it is replayed.

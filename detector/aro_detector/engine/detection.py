@@ -101,7 +101,10 @@ class SplitDetector:
         self._detect = lane.captured(work) if captured else work
 
     def __call__(self, images: ImageSource) -> Tensor:
-        """On the host. A split that overflows fp16 is done again in fp32."""
+        """Detect in every image, and return the result on the host.
+
+        If fp16 overflows, it is done again in fp32.
+        """
         self._model = self._fuse()
         found = self._each_block(images, self._detect)
         if self._half and not found.isfinite().all():
@@ -120,7 +123,7 @@ class SplitDetector:
 def in_original_pixels(
     found: Tensor, sizes: NDArray[np.int64], original_sizes: NDArray[np.int64], confidence: float = MIN_SCORE
 ) -> NDArray[np.float64]:
-    """A row for each detection: image index, left, top, width, height, score, label."""
+    """Turn what `detect` found into rows of image index, left, top, width, height, score and label."""
     places = found.numpy()
     if not np.isfinite(places).all():
         raise AroError("The model's outputs are not finite. Its training diverged, or the device is faulty.")

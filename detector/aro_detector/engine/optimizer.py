@@ -75,7 +75,7 @@ class FlatOptimizer:
         self.use_rule(rule)
 
     def use_rule(self, rule: str) -> None:
-        """No tensor moves, so a step that was captured for another rule stays valid."""
+        """Switch the update rule. No tensor moves, so a step that was captured for another rule stays valid."""
         self._rule = rule
         self._matrices = self._hidden if rule == "muon" else []
         self._adam = slice(self._matrices[-1].span.stop if self._matrices else 0, None)
@@ -86,7 +86,7 @@ class FlatOptimizer:
             tensor.copy_(state[name])
 
     def stored(self, state: State) -> State:
-        """A state on the host, without its padding."""
+        """Remove the padding from a state on the host."""
         used = self._used()
         return {name: tensor[used[name]] if name in used else tensor for name, tensor in state.items()}
 
@@ -116,7 +116,10 @@ class FlatOptimizer:
             weights.copy_(live)
 
     def step(self, loss: Tensor, lr: Tensor, hyper: Mapping[str, Tensor]) -> None:
-        """A step whose gradient overflowed is skipped by arithmetic, since a branch would wait for the device."""
+        """Take one step down the loss.
+
+        A step whose gradient overflowed is skipped by arithmetic, since a branch would wait for the device.
+        """
         state = self.state
         gradients = torch.autograd.grad(loss * state["loss_scale"], self._parameters, materialize_grads=True)
         with torch.no_grad():

@@ -20,9 +20,11 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 @dataclass(frozen=True)
 class Runtime:
+    """Where and how a training computes."""
+
     device: torch.device
     threads: int = field(compare=False)
-    """An engine serves any number."""
+    """Not compared, because an engine serves any number."""
     precision: Precision
     compiled: bool = False
     graphs: bool = False
@@ -36,7 +38,10 @@ class Runtime:
 
     @property
     def validates_in_fp16(self) -> bool:
-        """bf16 has too few digits for box coordinates, and a CPU gains nothing."""
+        """Whether validation runs in fp16.
+
+        bf16 has too few digits for box coordinates, and a CPU gains nothing.
+        """
         return self.device.type == "cuda" and self.precision != "fp32"
 
     def autocast(self) -> torch.autocast:
@@ -61,7 +66,7 @@ def device_name(device: torch.device) -> str:
 
 
 def training_device(needs_gpu: bool = False) -> torch.device:
-    """Raises rather than train on the CPU beside a GPU that torch cannot use."""
+    """Choose the device to train on. It raises rather than take the CPU beside a GPU that torch cannot use."""
     if not (needs_gpu or has_visible_gpu()):
         return torch.device("cpu")
     require_gpu(kernel=False)  # After a kernel, a GPU in exclusive mode would refuse the self-check's process.
@@ -69,7 +74,7 @@ def training_device(needs_gpu: bool = False) -> torch.device:
 
 
 def inference_device() -> torch.device:
-    """Configure torch for inference. The CPU gives the same boxes, so it stands in for an unusable GPU."""
+    """Choose a device and configure torch for it. The CPU stands in for an unusable GPU, with the same boxes."""
     device = torch.device("cpu")
     if has_visible_gpu():
         try:
@@ -108,7 +113,7 @@ def configure_torch(device: torch.device, threads: int | None = None) -> int:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and faulting them in again takes a fifth of a step."""
+    """Stop glibc from giving large blocks back to the kernel. Faulting them in again takes a fifth of a step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_max = -1, -2, -4
         # A pad of one whole heap also keeps the heaps of threads other than the first.

@@ -43,6 +43,8 @@ class EngineSpec(NamedTuple):
 
 
 class Epoch(NamedTuple):
+    """The results of one epoch."""
+
     loss: float
     """NaN also when the weights are no longer finite."""
     found: Tensor
@@ -52,13 +54,16 @@ class Epoch(NamedTuple):
 
 
 def learning_rate_share(progress: Tensor, warmup: Tensor, final: Tensor) -> Tensor:
-    """Rises linearly to 1 over the warm-up, then falls linearly to `final`."""
+    """The share of the peak rate. It rises linearly to 1 over the warm-up, then falls linearly to `final`."""
     falling = 1 - (1 - final) * (progress - warmup) / (1 - warmup).clamp(min=1e-6)
     return torch.where(progress < warmup, progress / warmup.clamp(min=1e-6), falling)
 
 
 class Engine:
-    """Its methods run in its lane: `__init__` and `prepare` alone, the others beside other lanes."""
+    """Trains and validates one model on the device.
+
+    Its methods run in its lane: `__init__` and `prepare` alone, the others beside other lanes.
+    """
 
     def __init__(self, spec: EngineSpec, lane: Lane) -> None:
         self.spec, self._lane = spec, lane
@@ -116,7 +121,7 @@ class Engine:
         self._steps[rule] = self._lane.captured(self.step) if runtime.graphs else self.step
 
     def load(self, state: State, values: Mapping[str, Value], images: Images) -> None:
-        """Become a trial. Nothing of the last one is left."""
+        """Take on a trial's state, hyperparameters and images. Nothing of the last trial is left."""
         self._optimizer.use_rule(str(values["optimizer"]))
         self._optimizer.load(state)
         self._images = images
@@ -124,6 +129,7 @@ class Engine:
             tensor.fill_(float(values[name]))
 
     def run_epoch(self, settings: TrainSettings, number: int, cancelled: threading.Event) -> Epoch:
+        """Train an epoch and validate the averaged weights."""
         assert self._detector is not None
         loss = self.train(settings, number, cancelled)
         state = {name: tensor.clone() for name, tensor in self._optimizer.state.items()}
@@ -133,7 +139,10 @@ class Engine:
     def train(
         self, settings: TrainSettings, number: int, cancelled: threading.Event, blocks: int | None = None
     ) -> Tensor:
-        """The mean loss of an epoch, or of its first `blocks`. Its randomness is (seed, number) alone."""
+        """Train an epoch, or its first `blocks`, and return the mean loss.
+
+        Its randomness is (seed, number) alone.
+        """
         plan = self._augment.plan(np.random.default_rng([settings.seed, number]))
         progress = (number + (torch.arange(len(plan.rows)) + 0.5) / len(plan.rows)) / settings.epochs
         device = self.spec.runtime.device

@@ -35,12 +35,16 @@ _SWAY = 0.05
 
 
 class ClassScores(Scores, frozen=True):
+    """The scores and curves of one class."""
+
     name: str
     boxes: int
     curves: Curves
 
 
 class Evaluation(Scores, frozen=True):
+    """All that `aro eval` reports."""
+
     split: str
     confidence: float
     confidence_from: Literal["val", "default"]
@@ -59,7 +63,7 @@ class Evaluation(Scores, frozen=True):
 
 @as_memory_error()
 def evaluate(weights: Weights, dataset: Dataset, split: str | None = None, imgsz: int | None = None) -> Evaluation:
-    """At the size the weights were trained at, unless another is given."""
+    """Score weights on a split, and measure their size and speed. `imgsz` is by default that of their training."""
     classes, predictor = dataset.summary.classes, Predictor(weights, imgsz)
     splits, sample_range = dataset.summary.splits, weights.range_for(dataset.summary.sample_range)
     split = split or next(
@@ -106,7 +110,7 @@ def evaluate(weights: Weights, dataset: Dataset, split: str | None = None, imgsz
 
 
 def score_split(weights: Weights, dataset: Dataset, split: str) -> dict[str, float]:
-    """mAP alone. Other threads may be training on the device."""
+    """Compute a split's mAP alone. Other threads may be training on the device."""
     sample_range = weights.range_for(dataset.summary.sample_range)
     decoded = DecodedSplit(dataset, split, weights.imgsz, weights.enhance, sample_range)
 
@@ -118,7 +122,7 @@ def score_split(weights: Weights, dataset: Dataset, split: str) -> dict[str, flo
 
 
 def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float64]:
-    """As the validation in training does it, in fp32."""
+    """Detect in every image of a split, in fp32, as a training's validation does."""
     images = ImageSource(split, predictor.device, resident=False)
     detector = SplitDetector(lambda: predictor.model, predictor.weights.decoding, images, Lane())
     return in_original_pixels(detector(images), split.sizes, split.original_sizes)
@@ -131,7 +135,7 @@ def _gflops(predictor: Predictor) -> float:
 
 
 def _frames_a_second(predictor: Predictor, dataset: Dataset, split: str) -> float:
-    """One decoded frame at a time, from its scaling to its boxes. Each is timed when its shape is warm."""
+    """Time one decoded frame at a time, from its scaling to its boxes, when its shape is warm."""
     seconds, sample_range = [], predictor.weights.range_for(dataset.summary.sample_range)
     for sample in itertools.islice(dataset.samples(split), _TIMED_FRAMES):
         once = partial(predictor.predict, decode(sample.image, sample.name, sample_range))
@@ -161,7 +165,7 @@ def _classes_with_boxes(summary: Summary, split: str) -> list[str]:
 
 
 def _label_map(trained: list[str], summary: Summary, split: str) -> list[int]:
-    """Classes are matched by name, because two exports of one dataset may number them differently."""
+    """Give each trained class its label in the dataset, or -1. They match by name, since exports may renumber."""
     present = summary.classes
     if trained == present:
         return list(range(len(trained)))

@@ -29,7 +29,7 @@ class Decoding(nn.Module):
 
 
 def to_onnx(weights: Weights, imgsz: int) -> bytes:
-    """For any number of square images. The result has been checked against torch, under onnxruntime."""
+    """Export a model for any number of square images, and check it against torch under onnxruntime."""
     _, onnxruntime = (import_extra(name, "onnx", "aro convert") for name in ("onnxscript", "onnxruntime"))
     model = Decoding(weights.for_inference(torch.device("cpu")), imgsz).eval()
     images = torch.rand(3, 3, imgsz, imgsz, generator=torch.Generator().manual_seed(0))

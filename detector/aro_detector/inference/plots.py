@@ -16,7 +16,7 @@ _LONGEST_NAME = 30
 
 
 def evaluation_plots(evaluation: Evaluation) -> dict[str, bytes]:
-    """PNG files by name."""
+    """Draw the curves and the confusion matrix, as PNG files by name."""
     # Class names are text, not formulas, and may be in a script that the font lacks.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")

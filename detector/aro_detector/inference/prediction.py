@@ -21,12 +21,16 @@ Boxes = NDArray[np.float64]
 
 
 class Prepared(NamedTuple):
+    """An image that has been scaled, enhanced and padded for the model."""
+
     pixels: Image
     size: tuple[int, int]
     original_size: tuple[int, int]
 
 
 class Predictor:
+    """Finds objects with trained weights. With `one_class`, each object gets only its likeliest class."""
+
     @as_memory_error()
     def __init__(
         self,
@@ -44,13 +48,13 @@ class Predictor:
         return self.predict_prepared([self.prepare(image)])[0]
 
     def prepare(self, image: Image) -> Prepared:
-        """It uses no torch, so any thread may do it."""
+        """Scale, enhance and pad an image. It uses no torch, so any thread may do it."""
         return Prepared(*letterbox(image, self.imgsz, MAX_STRIDE, self.weights.enhance), image.shape[1::-1])
 
     @as_memory_error()
     @torch.inference_mode()
     def predict_prepared(self, images: Sequence[Prepared]) -> list[Boxes]:
-        """Only images of one shape are batched, so that none has its neighbours' padding."""
+        """Find each image's boxes. Only images of one shape are batched, so that none gets extra padding."""
         by_shape = defaultdict(list)
         boxes: dict[int, Boxes] = {}
         for index, image in enumerate(images):
@@ -70,7 +74,7 @@ class Predictor:
 
     @as_memory_error()
     def heat(self, image: Prepared) -> NDArray[np.float32]:
-        """On 0..1, at the scaled size."""
+        """Map where the model looks, on 0..1, at the scaled size."""
         pixels = torch.from_numpy(image.pixels).to(self.device)[None].permute(0, 3, 1, 2) / 255
         width, height = image.size
         return self.model.heat_maps(pixels)[0, :height, :width].cpu().numpy()

@@ -36,6 +36,8 @@ class _Predicted(NamedTuple):
 
 
 class PredictionFolder:
+    """Collects the predictions for images and videos, and writes their drawn copies into a folder."""
+
     def __init__(
         self,
         predictor: Predictor,

@@ -10,8 +10,10 @@ from aro_datasets.schema import Annotation
 
 
 class Limits(NamedTuple):
+    """The most boxes of one image at each stage of scoring."""
+
     candidates: int
-    """Before suppression."""
+    """Before the model's decoder selects among them."""
     detections: int
     """After it."""
     scored: int
@@ -28,6 +30,6 @@ def limits_for(annotations: Iterable[Annotation]) -> Limits:
         if len(each.labels) > of_one_class:
             objects = max(objects, len(each.labels))
             of_one_class = max(of_one_class, int(np.bincount(each.labels).max()))
-    # Training teaches up to ten sites to predict each object.
+    # A model may predict each object at up to ten places.
     needed = Limits(20 * objects, 2 * objects, math.ceil(1.5 * of_one_class))
     return Limits(*map(max, ORDINARY, needed))

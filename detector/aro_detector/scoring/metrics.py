@@ -22,7 +22,7 @@ _PAIRS_AT_ONCE = 30_000_000
 
 
 class Scores(msgspec.Struct, frozen=True):
-    """Precision, recall and F1 are at IoU 0.5, and at one confidence for all classes."""
+    """The mAPs, and precision, recall and F1 at IoU 0.5 and at one confidence for all classes."""
 
     map50: float
     map50_95: float
@@ -32,7 +32,7 @@ class Scores(msgspec.Struct, frozen=True):
 
 
 class Curves(msgspec.Struct, frozen=True):
-    """Each has 101 values, at 0, 0.01, ..., 1."""
+    """A class's curves. Each has 101 values, at 0, 0.01, ..., 1."""
 
     precision_by_recall: list[float]
     precision_by_confidence: list[float]
@@ -41,6 +41,8 @@ class Curves(msgspec.Struct, frozen=True):
 
 
 class Breakdown(NamedTuple):
+    """A split's scores, overall and by class, at one confidence."""
+
     confidence: float
     overall: Scores
     by_label: dict[int, tuple[Scores, Curves]]
@@ -78,12 +80,12 @@ class Scorer:
         return {"map50": float(precision[0].mean()), "map50_95": float(precision.mean())}
 
     def by_class(self, detections: Array) -> list[float | None]:
-        """AP50-95, or None for a class without boxes."""
+        """Each class's AP50-95, or None for a class without boxes."""
         scores = iter(self._evaluate(detections)[1].mean((0, 1)).tolist())
         return [next(scores) if count else None for count in self.box_counts]
 
     def break_down(self, detections: Array, confidence: float | None = None) -> Breakdown:
-        """At `confidence`, or else where the classes' mean F1 is highest."""
+        """Score each class at `confidence`, or else where the classes' mean F1 is highest."""
         evaluation, by_recall = self._evaluate(detections)
         labels = np.flatnonzero(self.box_counts)
         parts = starmap(self._matched, self._parts(detections)) if self._crowded else [evaluation]
@@ -109,7 +111,7 @@ class Scorer:
         return Breakdown(float(CONFIDENCES[best]), scores(slice(None)), by_label, confusion.tolist())
 
     def _evaluate(self, detections: Array) -> tuple[hotcoco.COCOeval, Array]:
-        """Also gives the precision by IoU threshold, recall and class, for the classes that have boxes."""
+        """Match, and give the precision by IoU threshold, recall and class, for the classes that have boxes."""
         evaluation = self._streamed(detections) if self._crowded else self._matched(detections)
         evaluation.accumulate()
         assert evaluation.eval is not None
@@ -125,7 +127,7 @@ class Scorer:
         return evaluation
 
     def _streamed(self, detections: Array) -> hotcoco.COCOeval:
-        """It keeps no overlaps, which take 100 MB for an image of 3,000 objects, but no single matches either."""
+        """Match a few images at a time, and keep only totals. Overlaps take 100 MB for 3,000 objects."""
         self._set_limits(params := hotcoco.Params())
         stream = hotcoco.StreamingEval(self._truth.load_cats(self._truth.get_cat_ids()), params=params)
         for found, images in self._parts(detections):

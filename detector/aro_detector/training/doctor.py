@@ -32,6 +32,8 @@ _TIMED_SECONDS = 2
 
 
 class Device(msgspec.Struct, frozen=True):
+    """A CPU or GPU, as `aro doctor` lists it."""
+
     name: str
     memory: int | None = None
     capability: str | None = None
@@ -39,6 +41,8 @@ class Device(msgspec.Struct, frozen=True):
 
 
 class Check(msgspec.Struct, frozen=True):
+    """The mode that the self-check chose, and its speed."""
+
     device: str
     model: str
     mode: str
@@ -88,7 +92,7 @@ def check(settings: TrainSettings) -> Check:
 
 
 def _images_per_second(settings: TrainSettings, runtime: Runtime) -> float:
-    """Of warm training steps on generated images, without validation."""
+    """Time warm training steps on generated images, without validation."""
     count = settings.hyperparameters["batch"] * (8 if runtime.device.type == "cuda" else 1)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         generate(images := Path(scratch, "images"), train=count, val=1)

@@ -35,6 +35,8 @@ _AFTER_DECODING = ("box_limits", "sample_range")
 
 
 class TrainingFolder:
+    """Starts or resumes the training in a folder. It refuses a folder that holds another."""
+
     def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
         dataset.refuse_errors()
         self.store = FolderStore(folder)
@@ -76,6 +78,7 @@ class TrainingFolder:
         return max(self.curve, key=lambda point: point["fitness"])
 
     def epochs(self) -> Iterator[dict[str, Any]]:
+        """Train the epochs that are left, saving now and then, and yield each one's point of the curve."""
         self.store.root.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(lock_folder(self.store.root) / ".lock").acquire(blocking=False)
@@ -95,6 +98,7 @@ class TrainingFolder:
             self._prepare_save()()
 
     def _prepare_save(self) -> Write:
+        """Take what is to be saved now, and return the function that writes it."""
         best, self._unsaved_best = self._unsaved_best, None
         last, curve, checkpoint = self._trainer.weights(), self.curve, self._trainer.checkpoint()
 

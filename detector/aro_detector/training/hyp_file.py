@@ -13,7 +13,7 @@ from aro_detector.training.starting_weights import with_model_of_weights
 
 
 def load_train_settings(file: Path | None, flags: Mapping[str, Any]) -> TrainSettings:
-    """Flags override the file.
+    """Read a training's settings from a file and from flags, which override it.
 
     An export names the device on which it was measured. Its threads, compilation and precision serve to repeat
     that training exactly, and would only slow down a different training or another device.

@@ -28,7 +28,7 @@ class CheckpointPacer:
             self.wait()
 
     def save_if_due(self, prepare: Callable[[], Write]) -> None:
-        """`prepare` takes what is to be saved, now. The function that it returns writes it, later."""
+        """Start a save if one is due. `prepare` takes the state now, and returns the function that writes it."""
         if self._writing:
             if not self._writing.done():
                 return

@@ -31,7 +31,7 @@ def best_count(throughput: Callable[[int], float | None], most: int) -> int:
 
 
 def trials_at_once(trainer: Trainer, most: int) -> int:
-    """Runs ever more copies of the training side by side. Their engines stay warm for the search."""
+    """Find how many trials to run at once, by timing ever more copies. Their engines stay warm for the search."""
     if most < 2 or not trainer.runtime.packs:
         return 1
     with ExitStack() as borrowed:
@@ -44,6 +44,8 @@ def trials_at_once(trainer: Trainer, most: int) -> int:
 
 
 class _Copies:
+    """Copies of one training, each in its own engine."""
+
     def __init__(self, trainer: Trainer, borrowed: ExitStack) -> None:
         self._trainer, self._borrowed = trainer, borrowed
         self._members: list[tuple[Engine, Lane]] = []

@@ -26,7 +26,7 @@ from aro_detector.families.detector import build_model
 from aro_detector.training.weights import Weights, pack, unpack
 
 _compiling_failures: WeakKeyDictionary[TrainingData, dict[tuple[Architecture, int], str]] = WeakKeyDictionary()
-"""By model and batch size, so that later trials do not spend minutes on failing again."""
+"""Why compiling failed, by model and batch size, so that later trials do not try again."""
 
 
 class DivergedError(AroError, FloatingPointError):
@@ -34,7 +34,10 @@ class DivergedError(AroError, FloatingPointError):
 
 
 class Trainer:
-    """An epoch's randomness comes from (seed, epoch) alone, so a checkpoint needs no generator state."""
+    """Trains one model with one set of hyperparameters.
+
+    An epoch's randomness comes from (seed, epoch) alone, so a checkpoint needs no generator state.
+    """
 
     def __init__(
         self, data: TrainingData, settings: TrainSettings, runtime: Runtime, start: Weights | None = None
@@ -42,7 +45,7 @@ class Trainer:
         self._data, self.settings = data, settings
         values = settings.hyperparameters
         self._model = build_model(settings.architecture, len(data.classes), settings.seed)
-        """On the host. It gives the first state, and names the parts of later ones."""
+        """A model on the host. It gives the first state, and names the parts of later ones."""
         self._model.fit_to(data.labels)
         if start:
             start.refuse_other(settings.architecture)
@@ -70,7 +73,7 @@ class Trainer:
             yield engine, lane
 
     def _borrow(self, stack: ExitStack) -> tuple[Engine, Lane]:
-        """The self-check compiles other shapes than a training's, so the compiler can still fail here."""
+        """Borrow an engine, without compiling if that fails. The self-check compiled other shapes than these."""
         runtime, failures = self.runtime, _compiling_failures.setdefault(self._data, {})
         shapes = self.spec.architecture, self.spec.batch
         if runtime.compiled and shapes in failures:
@@ -118,7 +121,7 @@ class Trainer:
                     wait([ahead])
 
     def by_class(self) -> list[float | None]:
-        """Of the epoch that was last yielded."""
+        """Each class's AP50-95 in the epoch that was last yielded."""
         return self._data.scorer.by_class(self.detections)
 
     def weights(self) -> Weights:
@@ -139,6 +142,7 @@ class Trainer:
         )
 
     def checkpoint(self) -> bytes:
+        """All that `restore` needs to go on from the epoch that was last yielded."""
         return pack("checkpoint", {"state": self.stored_state(), "curve": self.curve})
 
     def stored_state(self) -> State:

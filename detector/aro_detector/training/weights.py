@@ -22,12 +22,14 @@ FORMAT_VERSIONS = {"weights": 2, "checkpoint": 1}
 
 
 def pack(kind: str, content: dict[str, Any]) -> bytes:
+    """Make a weights or checkpoint file, marked with its format's version."""
     buffer = io.BytesIO()
     torch.save({f"aro_{kind}": FORMAT_VERSIONS[kind], **content}, buffer)
     return buffer.getvalue()
 
 
 def unpack(kind: str, data: bytes, name: str) -> dict[str, Any]:
+    """Read what `pack` made. It refuses damaged, foreign and newer files."""
     try:
         # The file is a zip archive, whose checksums torch writes but does not verify.
         if zipfile.ZipFile(io.BytesIO(data)).testzip():
@@ -55,6 +57,8 @@ class _Header(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Weights:
+    """The content of a weights file: a model's tensors, and all that is needed to use them."""
+
     architecture: Architecture
     classes: list[str]
     """Empty in a file that holds only a pretrained backbone."""

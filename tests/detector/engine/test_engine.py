@@ -65,14 +65,14 @@ def placed(dataset, runtime):
 
 
 def run(data, runtime, trial):
-    return outcome(trainer(data, runtime, epochs=2, **trial))
+    return outcome(trainer(data, runtime, epochs=2, batch=8, **trial))
 
 
 def test_warm_graphs_equal_cold_eager_trainings(placed, runtime, cold, monkeypatch):
     """The trials before leave nothing behind, not even one that diverged or was dropped halfway."""
     with pytest.raises(FloatingPointError):
         run(placed, runtime, {"lr": 1e12, "weight_decay": 1e12})
-    next(trainer(placed, runtime, epochs=5).epochs())
+    next(trainer(placed, runtime, epochs=5, batch=8).epochs())
     replayed = [run(placed, runtime, trial) for trial in TRIALS]
     monkeypatch.setattr(Lane, "captured", None)
     eager = dataclasses.replace(runtime, graphs=False)
@@ -98,7 +98,8 @@ def test_streamed_equals_resident(dataset, runtime, monkeypatch):
     monkeypatch.setenv("ARO_IMAGE_MEMORY", "0")
     streamed = TrainingData(dataset, 64, runtime.device)
     assert (resident.train.resident, streamed.train.resident, streamed.val.resident) == (True, False, False)
-    assert run(streamed, runtime, {}) == run(resident, runtime, {})
+    first, second = (outcome(trainer(each, runtime, "yolov5-n", 2)) for each in (streamed, resident))
+    assert first == second
 
 
 def test_a_checkpoint_holds_its_own_epoch_while_the_next_is_trained(placed, runtime):
@@ -121,7 +122,7 @@ def test_trials_of_a_search_share_one_engine(data, monkeypatch):
     built, plain = [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda *arguments: built.append(plain(*arguments)))
     for trial in TRIALS:
-        outcome(trainer(data, **trial))
+        outcome(trainer(data, batch=16, **trial))
     assert len(built) == 1
 
 
@@ -207,7 +208,7 @@ def test_where_packing_failed_its_check_trials_take_turns(data, monkeypatch):
 
     monkeypatch.setattr(Engine, "run_epoch", run_epoch)
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda seed: outcome(trainer(data, runtime, "yolov5-n", 3, seed)), range(2)))
+        list(pool.map(lambda seed: outcome(trainer(data, runtime, "yolov5-n", 3, seed, batch=16)), range(2)))
     assert most == [1] * 6
     assert packing.trials_at_once(trainer(data, runtime), 16) == 1
 
@@ -234,7 +235,7 @@ def test_one_compiled_graph_serves_all_hyperparameters_and_lanes(data, monkeypat
         torch, "compile", lambda work, options, **rest: plain(work, backend=count, fullgraph=True, **rest)
     )
     runtime = dataclasses.replace(CPU, compiled=True)
-    with trainer(data, runtime).engine() as (neighbour, _):
+    with trainer(data, runtime, batch=8).engine() as (neighbour, _):
         neighbour.step()
         results = [run(data, runtime, trial) for trial in TRIALS]
     assert len(graphs) == 1
@@ -306,7 +307,7 @@ def test_packing_leaves_room_and_keeps_the_engines_that_it_chose(placed, runtime
     monkeypatch.setattr(Engine, "__init__", lambda *arguments: built.append(plain(*arguments)))
     monkeypatch.setattr(packing, "free_memory", lambda device: 100 - 25 * len(built))
     monkeypatch.setattr(packing, "_WORTHWHILE_GAIN", 0)
-    assert packing.trials_at_once(trainer(placed, runtime), 16) == 2
+    assert packing.trials_at_once(trainer(placed, runtime, "yolov5-n", batch=8), 16) == 2
     assert sum(entry.engine is not None for entry in engines._idle) == len(built) == 2
 
 

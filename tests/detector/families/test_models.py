@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -50,6 +53,18 @@ def test_flops_equal_torchs_count(architecture):
     assert ours.flops == reference.get_total_flops()
 
 
+def test_settings_and_hyperparameters_need_no_torch():
+    program = """
+import sys
+sys.modules["torch"] = None
+from aro_detector.config.settings import TrainSettings
+from aro_detector.training.starting_weights import starting_weights, with_model_of_weights
+settings = TrainSettings(**with_model_of_weights({"model": "msff-lite-s", "without": ("gfpn",)}))
+assert "nms_iou" in settings.hyperparameters and starting_weights(settings) is None
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_without_its_parts_the_lite_detector_is_its_baseline():
     bare = build_model(Architecture("msff-lite-s", PARTS["msff-lite"]), 3)
     torch.testing.assert_close(bare.state_dict(), build_model(Architecture("yolov5-lite-s"), 3).state_dict())
@@ -58,7 +73,7 @@ def test_without_its_parts_the_lite_detector_is_its_baseline():
 @pytest.mark.parametrize(
     "architecture",
     [
-        *map(Architecture, MODEL_NAMES),
+        *(pytest.param(Architecture(name), marks=[pytest.mark.slow] * (name[-1] in "ml")) for name in MODEL_NAMES),
         Architecture("msff-lite-s", ("bfn", "gfpn")),
         Architecture("wbi-yolosf-n", ("bifpn", "frelu", "repconv")),
     ],

@@ -201,6 +201,13 @@ def test_a_result_is_kept_for_its_device_torch_model_and_precision(device, monke
     assert [starts_a_process(), starts_a_process()] == [True, False]
 
 
+def test_a_change_anywhere_in_the_package_needs_a_new_check(monkeypatch):
+    read = []
+    monkeypatch.setattr(Path, "read_bytes", lambda file: read.append(file.parent.name) or b"")
+    cache._our_code.__wrapped__()
+    assert {"aro_detector", "config", "data", "device", "engine", "models", "self_check"} <= set(read)
+
+
 @pytest.mark.parametrize(
     ("options", "faults", "expected"),
     [

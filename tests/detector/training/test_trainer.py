@@ -2,6 +2,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -19,10 +20,17 @@ from aro_detector.training.trainer import DivergedError
 from aro_detector.training.weights import Weights, pack, unpack
 from trainings import outcome, trainer
 
+PAPERS_MODELS = "wbi-yolosf-n", "msff-lite-s"
+
+
+def briefly(data, **values):
+    """Eight steps of SGD, since Muon's update is half the time of so small a step."""
+    return outcome(trainer(data, epochs=2, **{"optimizer": "sgd"} | values))
+
 
 @pytest.fixture(scope="module")
 def usual(data):
-    return outcome(trainer(data, epochs=2))
+    return briefly(data)
 
 
 @pytest.mark.parametrize(
@@ -31,19 +39,19 @@ def usual(data):
 def test_each_hyperparameter_has_an_effect(data, usual, hyperparameter):
     others = hyperparameter.choices or hyperparameter.range[::-1]
     value = next(other for other in others if other != hyperparameter.default)
-    assert outcome(trainer(data, epochs=2, **{hyperparameter.name: value})) != usual
+    assert briefly(data, **{hyperparameter.name: value}) != usual
 
 
 def test_the_seed_alone_decides_the_result(data, usual):
-    assert outcome(trainer(data, epochs=2, seed=1)) != usual
-    assert outcome(trainer(data, epochs=2)) == usual
+    assert briefly(data, seed=1) != usual
+    assert briefly(data) == usual
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw", "sgd"])
 def test_going_on_from_a_checkpoint_changes_nothing(dataset, optimizer):
     runtime = start_runtime()
     data = TrainingData(dataset, 64, runtime.device)
-    whole, first, second = (trainer(data, runtime, epochs=2, optimizer=optimizer) for _ in range(3))
+    whole, first, second = (trainer(data, runtime, epochs=2, batch=8, optimizer=optimizer) for _ in range(3))
     next(first.epochs())
     second.restore(first.checkpoint(), "checkpoint")
     assert outcome(second) == outcome(whole)
@@ -56,7 +64,11 @@ def test_each_part_has_an_effect(data, model, family):
         (),
         *(("focal", part) if (family, part) == ("msff-lite", "varifocal") else (part,) for part in PARTS[family]),
     ]
-    losses = {outcome(trainer(data, model=model, without=without, batch=16))[0][0]["loss"] for without in choices}
+    losses = set()
+    for without in choices:
+        training = trainer(data, model=model, without=without, batch=16, optimizer="sgd")
+        with training.engine() as (engine, _):
+            losses.add(engine.train(training.settings, 0, threading.Event()).item())
     assert len(losses) == len(choices)
 
 
@@ -69,7 +81,7 @@ def eight_images(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "model", [pytest.param(name, marks=[pytest.mark.slow] * (name[-1] in "ml")) for name in MODEL_NAMES]
+    "model", [pytest.param(name, marks=[pytest.mark.slow] * (name not in PAPERS_MODELS)) for name in MODEL_NAMES]
 )
 def test_every_model_overfits_eight_images(eight_images, model):
     runtime = start_runtime()

@@ -51,6 +51,8 @@ def series_and_size(model: str) -> tuple[str, str]:
 
 
 class YoloFamily(Family):
+    """The models of both papers, and their baselines."""
+
     model_names = MODEL_NAMES
     hyperparameters = _HYPERPARAMETERS
     decoding = _DECODING

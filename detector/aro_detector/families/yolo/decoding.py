@@ -10,6 +10,8 @@ from aro_detector.scoring.limits import ORDINARY
 
 
 class AnchorDecoder(Decoder):
+    """Decodes each site's box from its anchor, and selects detections by DIoU-NMS."""
+
     def __init__(self, anchors: Tensor, height: int, width: int) -> None:
         super().__init__()
         self.sites = nn.Buffer(site_table(anchors, height, width).T)

@@ -31,7 +31,7 @@ def varifocal_loss(logits: Tensor, quality: Tensor) -> Tensor:
 
 
 def focal_loss(logits: Tensor, is_class: Tensor) -> Tensor:
-    """With gamma 2."""
+    """Focal loss with gamma 2."""
     target = is_class.expand_as(logits).to(logits.dtype)
     return (target - logits.sigmoid()).square() * F.binary_cross_entropy_with_logits(
         logits, target, reduction="none"
@@ -44,6 +44,8 @@ def class_weights(counts: Tensor) -> Tensor:
 
 
 class DetectionLoss:
+    """Assigns boxes to sites, and sums one head's box, class and objectness losses."""
+
     def __init__(self, anchors: Tensor, imgsz: int, parts: Collection[str], class_counts: Tensor) -> None:
         device = anchors.device
         self._parts, self._class_weights = parts, class_weights(class_counts).to(device)

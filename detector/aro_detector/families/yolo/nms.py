@@ -47,7 +47,7 @@ def diou_nms(
 def sparse_diou_nms(
     boxes: Tensor, scores: Tensor, labels: Tensor, threshold: float, most: int
 ) -> tuple[Tensor, Tensor]:
-    """The same on a CPU, for crowded images: a survivor is compared with its neighbours, not with every box."""
+    """`diou_nms` for crowded images on a CPU: a survivor is compared with its neighbours, not with every box."""
     kept = torch.zeros(len(scores), min(most, scores.shape[1]), dtype=torch.int64)
     kept_scores = scores.new_zeros(kept.shape)
     for image, own in enumerate(zip(boxes.numpy().swapaxes(0, 1), scores.numpy(), labels.numpy(), strict=True)):
@@ -59,7 +59,7 @@ def sparse_diou_nms(
 def _survivors(
     boxes: NDArray[np.float32], scores: NDArray[np.float32], labels: NDArray[np.int64], threshold: float
 ) -> Iterator[int]:
-    """Best first."""
+    """Yield the indices of one image's surviving boxes, best first."""
     order = np.argsort(boxes[0] - boxes[2] / 2)
     boxes, labels, alive = np.ascontiguousarray(boxes[:, order]), labels[order], scores[order] > 0
     centre, area = boxes[:2], boxes[2] * boxes[3]

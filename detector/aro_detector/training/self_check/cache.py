@@ -32,7 +32,7 @@ _INCONCLUSIVE_SECONDS = 24 * 3600
 def check_device(
     device: torch.device, architecture: Architecture, wished: Mode, anew: bool = False
 ) -> CheckResult:
-    """The fastest mode up to `wished` that trains correctly. `anew` replaces what the cache holds."""
+    """Find the fastest mode up to `wished` that trains correctly. `anew` replaces what the cache holds."""
     key, plain = partial(_key, device, architecture), msgspec.structs.replace(wished, compiled=False)
     if device.type == "cpu" and not (anew or wished.compiled):
         return _read(key(plain)) or CheckResult(plain)  # It is what the other modes are compared with.
@@ -52,7 +52,7 @@ def check_device(
 
 
 def _kept(key: str, check: Callable[[], CheckResult], anew: bool, announcement: str) -> CheckResult:
-    """Of the processes that need a result at once, one checks and the others wait."""
+    """Read a result, or check and store it. Of processes that need it at once, one checks and the rest wait."""
     if not anew and (result := _read(key)):
         return result
     store = _store()
@@ -97,6 +97,6 @@ def _device_facts(device: torch.device) -> object:
 
 @cache
 def _our_code() -> str:
-    """A result is about our step too. Code that Ray ships has no version of its own."""
+    """Hash the whole package's source, on which a result depends too. Code that Ray ships has no version."""
     files = sorted(Path(aro_detector.__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,4 +1,4 @@
-"""The order in which modes are tried, from the plainest up. This module does not import torch."""
+"""Tries a device's modes in order, from the plainest up. This module does not import torch."""
 
 from functools import cached_property
 
@@ -17,6 +17,8 @@ _PLAINEST = Mode("fp32")
 
 
 class CheckResult(msgspec.Struct, frozen=True):
+    """The fastest mode that passed, whether trials may share the device, and why."""
+
     mode: Mode
     packs: bool = True
     reasons: tuple[str, ...] = ()
@@ -25,7 +27,10 @@ class CheckResult(msgspec.Struct, frozen=True):
 
 
 class ModeChecker:
-    """Eager modes and compiled code must be near fp32 on the CPU. Graphs and packing must change nothing."""
+    """Finds the fastest mode that trains correctly.
+
+    Eager modes and compiled code must be near fp32 on the CPU. Graphs and packing must change nothing.
+    """
 
     def __init__(self, device: str, architecture: Architecture, process: ProbeProcess) -> None:
         self._device, self._architecture, self._process = device, architecture, process
@@ -33,6 +38,7 @@ class ModeChecker:
         self._conclusive = True
 
     def without_compiling(self, wished: Mode) -> CheckResult:
+        """Check eager execution, then graphs, then packing."""
         eager, reasons = Mode(wished.precision), []
         if fault := self._fault(eager):
             reasons.append(f"Eager execution in {eager.precision} failed: {fault}.")
@@ -53,7 +59,7 @@ class ModeChecker:
         return self._with_packing(mode, reasons)
 
     def with_compiling(self, wished: Mode, below: CheckResult) -> CheckResult:
-        """`below` is the result without compiling."""
+        """Check compiled code. `below` is the result without compiling, which holds if this fails."""
         if fault := self._fault(wished):
             return replace(
                 below, reasons=(*below.reasons, f"Compiling failed: {fault}."), conclusive=self._conclusive

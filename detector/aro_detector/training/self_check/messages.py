@@ -24,5 +24,7 @@ class Probe(msgspec.Struct, frozen=True):
 
 
 class Failure(NamedTuple):
+    """Why a probe gave no figures."""
+
     cause: str
     out_of_memory: bool = False

@@ -40,6 +40,8 @@ _OTHER: dict[str, object] = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0}
 
 
 class Prober:
+    """Runs probes on one generated dataset."""
+
     def __init__(self, dataset: Dataset) -> None:
         self._data = cache(lambda device: TrainingData(dataset, _IMGSZ, torch.device(device)))
         self._start = cache(lambda architecture: _settled_weights(architecture, self._data("cpu")))

@@ -22,7 +22,7 @@ _ENDING_SECONDS = 10
 
 
 class ProbeProcess:
-    """Starts at the first probe, and again at the first after `close`."""
+    """Runs probes in a child process. It starts at the first probe, and again at the first after `close`."""
 
     def __init__(self) -> None:
         self._process: psutil.Popen | None = None
@@ -103,7 +103,7 @@ def _received(stream: IO[bytes], at_end: Callable[[], None] = lambda: None) -> "
 
 
 def _kill_with_children(process: psutil.Process) -> None:
-    """Compiling starts processes of its own."""
+    """Kill a process and those that its compiling has started."""
     with suppress(psutil.NoSuchProcess):
         for each in (*process.children(recursive=True), process):
             with suppress(psutil.NoSuchProcess):

@@ -42,7 +42,7 @@ class CSPBackbone(Backbone):
 
 
 class RepVGGBackbone(Backbone):
-    """That of the large lite models."""
+    """The RepVGG backbone of the large lite models."""
 
     def __init__(self, rep: bool, batch_free: bool) -> None:
         super().__init__()

@@ -190,7 +190,7 @@ class SimAM(nn.Module):
 
 
 def for_padded_pool(x: Tensor) -> Tensor:
-    """Channels-first, or older CUDA kernels get a padded average's gradient wrong (pytorch#188344)."""
+    """Make a pool's input channels-first, or older CUDA kernels get its gradient wrong (pytorch#188344)."""
     return x.contiguous() if x.requires_grad else x
 
 

@@ -19,6 +19,8 @@ from aro_detector.families.yolo.models.head import ANCHORS_PER_LEVEL, STRIDES, c
 
 
 class YoloDetector(Detector):
+    """The network of any of this family's models. `parts` are those that are switched on."""
+
     anchors: Tensor
     """(levels, anchors, 2): width and height in pixels."""
 

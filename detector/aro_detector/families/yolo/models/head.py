@@ -15,6 +15,8 @@ _OBJECT_PRIOR = 0.01
 
 
 class Head(nn.Module):
+    """Predicts a row for each anchor of each cell, at three strides."""
+
     def __init__(self, widths: Sequence[int], class_count: int, stem: Callable[[int], nn.Module]) -> None:
         super().__init__()
         self.row = OBJECTNESS + 1 + class_count
@@ -60,6 +62,6 @@ def decode_boxes(logits: Tensor, sites: Tensor) -> Tensor:
 
 
 def class_scores(outputs: Tensor) -> Tensor:
-    """Objectness and class both estimate the IoU, so their geometric mean does too."""
+    """Each class's score: its geometric mean with the objectness, since both estimate the IoU."""
     roots = outputs[..., OBJECTNESS:].sigmoid().clamp(min=1e-30).sqrt()  # A root has no gradient at zero.
     return roots[..., :1] * roots[..., 1:]

@@ -15,6 +15,8 @@ _HINT = "Choose a convolutional network, such as timm/resnet18.a1_in1k."
 
 
 class TimmBackbone(Backbone):
+    """A timm network's maps at strides 8, 16 and 32, with the input normalised as it expects."""
+
     mean: Tensor
     deviation: Tensor
 
