@@ -9,7 +9,9 @@ from torch.utils.flop_counter import flop_registry
 class FlopCounter(TorchDispatchMode):
     """Gives the total of torch's `FlopCounterMode`, which takes most of a second to import the compiler."""
 
-    flops = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

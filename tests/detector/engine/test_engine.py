@@ -64,15 +64,20 @@ def placed(dataset, runtime):
     return TrainingData(dataset, 64, runtime.device)
 
 
+def batch_on(runtime):
+    """A GPU takes more steps, because fp16 may skip the first ones."""
+    return 4 if runtime.device.type == "cuda" else 8
+
+
 def run(data, runtime, trial):
-    return outcome(trainer(data, runtime, epochs=2, batch=8, **trial))
+    return outcome(trainer(data, runtime, epochs=2, batch=batch_on(runtime), **trial))
 
 
 def test_warm_graphs_equal_cold_eager_trainings(placed, runtime, cold, monkeypatch):
     """The trials before leave nothing behind, not even one that diverged or was dropped halfway."""
     with pytest.raises(FloatingPointError):
         run(placed, runtime, {"lr": 1e12, "weight_decay": 1e12})
-    next(trainer(placed, runtime, epochs=5, batch=8).epochs())
+    next(trainer(placed, runtime, epochs=5, batch=batch_on(runtime)).epochs())
     replayed = [run(placed, runtime, trial) for trial in TRIALS]
     monkeypatch.setattr(Lane, "captured", None)
     eager = dataclasses.replace(runtime, graphs=False)
