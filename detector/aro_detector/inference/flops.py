@@ -10,7 +10,7 @@ class FlopCounter(TorchDispatchMode):
     """Gives the total of torch's `FlopCounterMode`, which takes most of a second to import the compiler."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.flops = 0
 
     @classmethod
