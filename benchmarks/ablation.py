@@ -15,7 +15,7 @@ from harness import hardware, print_table
 
 from aro_datasets.errors import refuse_unknown
 from aro_datasets.text import to_yaml
-from aro_detector.config.architecture import PARTS
+from aro_detector.families.yolo import PARTS
 
 _LITE_NECK = ("gfpn", "csa", "atrous", "softpool")
 

@@ -21,7 +21,7 @@ from aro_cluster.trainers.detector import detector_space
 from aro_datasets.dataset.shards import open_dataset
 from aro_detector.config.settings import TrainSettings
 from aro_detector.data.loading import TrainingData
-from aro_detector.engine.runtime import start_runtime
+from aro_detector.training.startup import start_runtime
 from aro_detector.training.trainer import Trainer
 
 _SHARES = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9)

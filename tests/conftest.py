@@ -106,7 +106,7 @@ def real_data():
 def learned(dataset):
     """Weights that have learned the enhanced scenes, and their last validation."""
     from aro_detector.data.loading import TrainingData
-    from aro_detector.engine.runtime import start_runtime
+    from aro_detector.training.startup import start_runtime
     from aro_detector.training.weights import Weights
     from trainings import outcome, trainer
 

@@ -16,10 +16,10 @@ from aro_cluster.results.export import exported_settings
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.state import Run
 from aro_datasets.dataset.shards import open_dataset
-from aro_detector.config.architecture import Architecture
 from aro_detector.engine.optimizer import FlatOptimizer
 from aro_detector.engine.runtime import Runtime
-from aro_detector.families.yolo.models import build_model
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import build_model
 from aro_detector.families.yolo.models.head import decode_boxes, site_table
 from aro_detector.training.weights import Weights
 from support import ToyObjective, invoke, new_run, play

@@ -10,7 +10,8 @@ from msgspec import Meta, field
 from aro_cluster.search import DEFAULT_POPULATION, StrategyName
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.config.settings import MOST_EPOCHS, TrainOptions
-from aro_detector.config.settings_file import convert, read_settings_file, with_model_of_weights
+from aro_detector.config.settings_file import convert, read_settings_file
+from aro_detector.training.starting_weights import with_model_of_weights
 
 DEFAULT_BUDGET, LARGEST_BUDGET = 30, 100_000
 MOST_SLOTS = 4096

@@ -35,7 +35,7 @@ class _DetectorTraining:
 
     @property
     def hardware(self) -> Hardware:
-        runtime = self.trainer.blueprint.runtime
+        runtime = self.trainer.runtime
         return Hardware(
             runtime.device_name,
             runtime.threads,
@@ -99,7 +99,7 @@ class DetectorObjective(RunObjective):
 
     def _trainer(self, assignment: Assignment) -> "Trainer":
         from aro_detector.data.loading import TrainingData
-        from aro_detector.engine.runtime import start_runtime
+        from aro_detector.training.startup import start_runtime
         from aro_detector.training.trainer import Trainer
         from aro_detector.training.weights import Weights
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from aro_cluster.search.space import Parameter
 from aro_datasets.errors import AroError, refuse_unknown
-from aro_detector.config.hyperparameters import Hyperparameter
+from aro_detector.families.hyperparameter import Hyperparameter
 
 SpaceAndDefaults = tuple[list[Parameter], dict[str, Any]]
 

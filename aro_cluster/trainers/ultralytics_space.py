@@ -9,7 +9,7 @@ from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers.space_edits import SpaceAndDefaults, edited_space
 from aro_datasets.errors import AroError
 from aro_datasets.schema import Summary
-from aro_detector.config.hyperparameters import Hyperparameter
+from aro_detector.families.hyperparameter import Hyperparameter
 
 _H = Hyperparameter
 _ANY = (0.0, 1e12)

@@ -33,7 +33,8 @@ def doctor(task: Task) -> None:
 
 def compiled_self_check(task: Task) -> None:
     """What a long search does first. `aro doctor --compile` would compile a second time, to measure its speed."""
-    from aro_detector.engine.runtime import start_runtime, wished_mode
+    from aro_detector.engine.runtime import wished_mode
+    from aro_detector.training.startup import start_runtime
 
     skip_a_hung_self_check(task)
     runtime = start_runtime(images=math.inf)
@@ -52,13 +53,13 @@ def skip_a_hung_self_check(task: Task) -> None:
     """If it hung in `aro doctor`, it would hang in every later training too. They then run unchecked."""
     if task.facts_of("doctor").get("status") == OUT_OF_TIME:
         from aro_detector.engine.runtime import best_device, wished_mode
-        from aro_detector.engine.self_check import verdicts
-        from aro_detector.engine.self_check.ladder import Verdict
+        from aro_detector.training.self_check import cache
+        from aro_detector.training.self_check.checker import CheckResult
 
         device, options = best_device(), TrainOptions()
-        unchecked = Verdict(wished_mode(device, options), reasons=("It was not checked.",))
-        key = verdicts._key(device, options.architecture, unchecked.mode)
-        task.record(self_check=verdicts._kept(key, lambda: unchecked, False, "Skipping the self-check").reasons)
+        unchecked = CheckResult(wished_mode(device, options), reasons=("It was not checked.",))
+        key = cache._key(device, options.architecture, unchecked.mode)
+        task.record(self_check=cache._kept(key, lambda: unchecked, False, "Skipping the self-check").reasons)
 
 
 def _require_mode(task: Task, check: dict[str, Any], fastest: str) -> None:
@@ -173,12 +174,12 @@ def _weights(task: Task) -> Path:
     """The training's, or else random ones, so that its failure does not spread."""
     if _training(task):
         return task.path("train/best.pt")
-    from aro_detector.families.yolo.models import build_model
+    from aro_detector.families.detector import build_model
     from aro_detector.training.weights import Weights
 
     architecture, classes = TrainOptions().architecture, open_dataset(task.data).summary.classes
     tensors = build_model(architecture, len(classes)).state_dict()
     file = task.path("untrained.pt")
-    file.write_bytes(Weights(architecture, classes, task.sizes.imgsz, 0.6, tensors).to_bytes())
+    file.write_bytes(Weights(architecture, classes, task.sizes.imgsz, {"nms_iou": 0.6}, tensors).to_bytes())
     task.record(weights="untrained")
     return file

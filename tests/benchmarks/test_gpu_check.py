@@ -115,7 +115,7 @@ def test_after_a_hung_self_check_trainings_go_without_one(tmp_path, monkeypatch)
     from gpu_check.results import record
     from gpu_check.task import Task
 
-    from aro_detector.engine.runtime import start_runtime
+    from aro_detector.training.startup import start_runtime
 
     monkeypatch.setenv("ARO_CACHE_DIR", str(tmp_path))
     for status in ("passed", "out of time"):

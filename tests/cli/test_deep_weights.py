@@ -13,7 +13,7 @@ import torch
 
 from aro_datasets.errors import AroError
 from aro_datasets.imaging.videos import VideoWriter
-from aro_detector.config.architecture import Architecture
+from aro_detector.families.architecture import Architecture
 from aro_detector.training.weights import Weights, pack, unpack
 from support import invoke, read_table
 

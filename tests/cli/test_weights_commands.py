@@ -14,8 +14,8 @@ from pycocotools.coco import COCO
 
 from aro_datasets.images import decode, letterbox
 from aro_datasets.imaging.videos import VideoWriter
-from aro_detector.config.architecture import Architecture
-from aro_detector.families.yolo.models import build_model
+from aro_detector.families.architecture import Architecture
+from aro_detector.families.detector import build_model
 from aro_detector.inference.onnx_export import Decoding, to_onnx
 from aro_detector.inference.prediction import Predictor
 from aro_detector.training.weights import Weights
@@ -176,7 +176,7 @@ def test_every_kind_of_model_converts(architecture):
     model.anchors *= 16
     for _ in range(30):  # Without its statistics, a fresh model's outputs hardly depend on the image.
         model(images)
-    weights = Weights(architecture, ["a", "b"], 64, 0.5, model.state_dict())
+    weights = Weights(architecture, ["a", "b"], 64, {"nms_iou": 0.5}, model.state_dict())
     session = onnxruntime.InferenceSession(to_onnx(weights, 64), providers=["CPUExecutionProvider"])
     expected = Decoding(model.eval(), 64)(images)
     assert expected[0].std(0).mean() > 0.01

@@ -13,10 +13,11 @@ from aro_cluster.trainers.kinds import objective_of
 from aro_datasets.errors import UnusableGpuError
 from aro_datasets.storage.store import open_store
 from aro_datasets.text import read_yaml
+from aro_detector.config.modes import Mode
 from aro_detector.config.settings import Fitness
-from aro_detector.engine import runtime
-from aro_detector.engine.self_check.ladder import Verdict
+from aro_detector.training import startup
 from aro_detector.training.hyp_file import load_train_settings
+from aro_detector.training.self_check.checker import CheckResult
 from support import ToyObjective, invoke, new_run, play, read_table
 
 SMALL = {"model": "yolov5-n", "imgsz": 64, "epochs": 1, "budget": 1}
@@ -24,7 +25,7 @@ SMALL = {"model": "yolov5-n", "imgsz": 64, "epochs": 1, "budget": 1}
 
 def test_the_mode_is_told_once_and_recorded_with_the_trial_and_the_export(dataset, tmp_path, monkeypatch):
     reason = f"fp16 failed in {tmp_path.name}."
-    monkeypatch.setattr(runtime, "checked", lambda *_: Verdict(runtime.Mode("fp32"), True, (reason,)))
+    monkeypatch.setattr(startup, "check_device", lambda *_: CheckResult(Mode("fp32"), True, (reason,)))
     run = new_run(dataset, tmp_path / "run", **SMALL, precision="fp16")
     objective = objective_of(run)
     first = Assignment(7, 0, run.defaults, 1, Fitness(), 1)
