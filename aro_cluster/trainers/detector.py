@@ -40,7 +40,7 @@ class _DetectorTraining:
 
     @property
     def hardware(self) -> Hardware:
-        runtime = self.trainer.blueprint.runtime
+        runtime = self.trainer.runtime
         return Hardware(
             runtime.device_name,
             runtime.threads,
@@ -52,7 +52,7 @@ class _DetectorTraining:
 
     @property
     def on_gpu(self) -> bool:
-        return self.trainer.blueprint.runtime.device.type != "cpu"
+        return self.trainer.runtime.device.type != "cpu"
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
         return self.trainer.epochs()
@@ -140,7 +140,7 @@ class DetectorObjective(Objective):
 
     def _trainer(self, assignment: Assignment) -> "Trainer":
         from aro_detector.data.loading import TrainingData
-        from aro_detector.engine.runtime import start_runtime
+        from aro_detector.training.startup import start_runtime
         from aro_detector.training.trainer import Trainer
         from aro_detector.training.weights import Weights
 

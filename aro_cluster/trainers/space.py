@@ -8,7 +8,7 @@ import msgspec
 
 from aro_cluster.search.space import Parameter
 from aro_datasets.errors import AroError, refuse_unknown
-from aro_detector.config.hyperparameters import Hyperparameter
+from aro_detector.families.hyperparameter import Hyperparameter
 
 SpaceAndDefaults = tuple[list[Parameter], dict[str, Any]]
 """The parameters to search, and trial 0's value of every hyperparameter."""

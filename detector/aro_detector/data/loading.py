@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ from aro_datasets.host.environment import gibibytes
 from aro_datasets.schema import Dataset, TrainedOn
 from aro_detector.device.lanes import DEVICE_GATE, Lane
 from aro_detector.device.memory import as_memory_error, free_memory
-from aro_detector.families.yolo.anchors import fit_anchors
 from aro_detector.scoring.metrics import Scorer
 
 Indices = NDArray[np.int64]
@@ -51,14 +49,14 @@ class ImageSource:
         return self.decoded.shape[0]
 
     def even_blocks(self) -> list[Indices]:
-        """All the images in order, in the fewest blocks. None is longer than the first."""
+        """Split all the images, in order, into the fewest blocks. None is longer than the first."""
         return np.array_split(np.arange(len(self)), math.ceil(len(self) / block_images(self.imgsz)))
 
     def buffer(self, count: int) -> Tensor:
         return torch.zeros(count, self.imgsz, self.imgsz, 3, dtype=torch.uint8, device=self.device)
 
     def fill(self, buffer: Tensor, blocks: Sequence[Indices], lane: Lane) -> Iterator[None]:
-        """Yields each time the start of `buffer` holds the next block."""
+        """Copy each block in turn to the start of `buffer`, and yield when it is there."""
         if self._on_device is not None:
             on_device = torch.from_numpy(np.concatenate(blocks)).to(self.device)
             for ids in on_device.split([len(block) for block in blocks]):
@@ -92,11 +90,13 @@ class ImageSource:
 
 
 class Images(NamedTuple):
+    """The images of the two splits that a training uses."""
+
     train: ImageSource
     val: ImageSource
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Labels:
     """A split's boxes in one list, image after image, without crowd boxes."""
 
@@ -129,7 +129,7 @@ class Labels:
 
 
 class TrainingData:
-    """What all trainings on one dataset at one size share. None of them changes it."""
+    """The images, labels and scorer that all trainings on one dataset at one size share. None changes them."""
 
     def __init__(self, dataset: Dataset, imgsz: int, device: torch.device, enhancement: str = "none") -> None:
         self.classes, self.imgsz = dataset.summary.classes, imgsz
@@ -144,7 +144,7 @@ class TrainingData:
         self.scorer = Scorer(self.val.decoded.annotations, len(self.classes))
 
     def images(self, enhancement: str) -> Images:
-        """Each kind is made when a training first asks for it. All have the shapes of `train` and `val`."""
+        """The images with this enhancement, loaded on first use. All have the shapes of `train` and `val`."""
         with self._loading:
             if enhancement not in self._images:
                 self._images[enhancement] = Images(*(self._load(split, enhancement) for split in Images._fields))
@@ -159,8 +159,3 @@ class TrainingData:
                 self._memory_left -= decoded.nbytes
                 return source
         return ImageSource(decoded, self._device, resident=False)
-
-    @cached_property
-    def anchors(self) -> Tensor:
-        corners = self.labels.boxes.numpy()
-        return torch.from_numpy(fit_anchors(corners[:, 2:] - corners[:, :2]))

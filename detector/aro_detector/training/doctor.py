@@ -21,17 +21,19 @@ from aro_detector.engine.runtime import (
     Runtime,
     configure_torch,
     device_name,
-    runtime_of,
     training_device,
     wished_mode,
 )
-from aro_detector.engine.self_check.verdicts import checked
+from aro_detector.training.self_check.cache import check_device
+from aro_detector.training.startup import runtime_of
 from aro_detector.training.trainer import Trainer
 
 _TIMED_SECONDS = 2
 
 
 class Device(msgspec.Struct, frozen=True):
+    """A CPU or GPU, as `aro doctor` lists it."""
+
     name: str
     memory: int | None = None
     capability: str | None = None
@@ -39,6 +41,8 @@ class Device(msgspec.Struct, frozen=True):
 
 
 class Check(msgspec.Struct, frozen=True):
+    """The mode that the self-check chose, and its speed."""
+
     device: str
     model: str
     mode: str
@@ -67,11 +71,11 @@ def torch_versions() -> dict[str, str]:
 
 
 def check(settings: TrainSettings) -> Check:
-    """Check the device anew, whatever the cache holds, and keep the verdict for later trainings."""
+    """Check the device anew, whatever the cache holds, and keep the result for later trainings."""
     device, began = training_device(), time.monotonic()
     threads = configure_torch(device, settings.threads)
-    verdict = checked(device, settings.architecture, wished_mode(device, settings), anew=True)
-    runtime, seconds = runtime_of(device, threads, verdict), time.monotonic() - began
+    result = check_device(device, settings.architecture, wished_mode(device, settings), anew=True)
+    runtime, seconds = runtime_of(device, threads, result), time.monotonic() - began
     return Check(
         device=runtime.device_name,
         model=settings.model,
@@ -88,7 +92,7 @@ def check(settings: TrainSettings) -> Check:
 
 
 def _images_per_second(settings: TrainSettings, runtime: Runtime) -> float:
-    """Of warm training steps on generated images, without validation."""
+    """Time warm training steps on generated images, without validation."""
     count = settings.hyperparameters["batch"] * (8 if runtime.device.type == "cuda" else 1)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         generate(images := Path(scratch, "images"), train=count, val=1)

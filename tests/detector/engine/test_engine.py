@@ -15,7 +15,7 @@ from aro_detector.device import compilation
 from aro_detector.device.lanes import Gate, Lane
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine import step as engine_module
-from aro_detector.engine.pool import Workshop
+from aro_detector.engine.pool import EnginePool
 from aro_detector.engine.runtime import Runtime, configure_torch
 from aro_detector.engine.step import Engine
 from aro_detector.inference import evaluation
@@ -38,10 +38,10 @@ def cold(monkeypatch):
     """Returns the function that makes the next training start in a new engine."""
 
     def start_cold():
-        workshop = Workshop()
+        engines = EnginePool()
         for module in (trainer_module, packing, evaluation):
-            monkeypatch.setattr(module, "WORKSHOP", workshop)
-        return workshop
+            monkeypatch.setattr(module, "ENGINES", engines)
+        return engines
 
     start_cold()
     return start_cold
@@ -64,15 +64,20 @@ def placed(dataset, runtime):
     return TrainingData(dataset, 64, runtime.device)
 
 
+def batch_on(runtime):
+    """A GPU takes more steps, because fp16 may skip the first ones."""
+    return 4 if runtime.device.type == "cuda" else 8
+
+
 def run(data, runtime, trial):
-    return outcome(trainer(data, runtime, epochs=2, **trial))
+    return outcome(trainer(data, runtime, epochs=2, batch=batch_on(runtime), **trial))
 
 
 def test_warm_graphs_equal_cold_eager_trainings(placed, runtime, cold, monkeypatch):
     """The trials before leave nothing behind, not even one that diverged or was dropped halfway."""
     with pytest.raises(FloatingPointError):
         run(placed, runtime, {"lr": 1e12, "weight_decay": 1e12})
-    next(trainer(placed, runtime, epochs=5).epochs())
+    next(trainer(placed, runtime, epochs=5, batch=batch_on(runtime)).epochs())
     replayed = [run(placed, runtime, trial) for trial in TRIALS]
     monkeypatch.setattr(Lane, "captured", None)
     eager = dataclasses.replace(runtime, graphs=False)
@@ -98,7 +103,8 @@ def test_streamed_equals_resident(dataset, runtime, monkeypatch):
     monkeypatch.setenv("ARO_IMAGE_MEMORY", "0")
     streamed = TrainingData(dataset, 64, runtime.device)
     assert (resident.train.resident, streamed.train.resident, streamed.val.resident) == (True, False, False)
-    assert run(streamed, runtime, {}) == run(resident, runtime, {})
+    first, second = (outcome(trainer(each, runtime, "yolov5-n", 2)) for each in (streamed, resident))
+    assert first == second
 
 
 def test_a_checkpoint_holds_its_own_epoch_while_the_next_is_trained(placed, runtime):
@@ -121,7 +127,7 @@ def test_trials_of_a_search_share_one_engine(data, monkeypatch):
     built, plain = [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda *arguments: built.append(plain(*arguments)))
     for trial in TRIALS:
-        outcome(trainer(data, **trial))
+        outcome(trainer(data, batch=16, **trial))
     assert len(built) == 1
 
 
@@ -129,11 +135,11 @@ def test_running_out_of_memory_frees_the_engine(data, cold, monkeypatch):
     def step(engine):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    workshop = cold()
+    engines = cold()
     monkeypatch.setattr(Engine, "step", step)
     with pytest.raises(MemoryError, match="CUDA out of memory"):
         outcome(trainer(data))
-    assert [bench.engine for bench in workshop._idle] == [None]
+    assert [entry.engine for entry in engines._idle] == [None]
 
 
 def test_a_second_update_rule_that_does_not_fit_beside_the_first_gets_a_new_engine(data, cold, monkeypatch):
@@ -159,11 +165,11 @@ def test_images_that_no_longer_fit_are_streamed(dataset, monkeypatch):
 
 
 def test_scoring_the_test_split_takes_the_memory_of_idle_engines(data, dataset, cold, monkeypatch):
-    workshop, training, plain = cold(), trainer(data), evaluation.detect_split
+    engines, training, plain = cold(), trainer(data), evaluation.detect_split
     last = outcome(training)[0][-1]
 
     def detect_split(*arguments):
-        if workshop._idle[0].engine:
+        if engines._idle[0].engine:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return plain(*arguments)
 
@@ -184,12 +190,12 @@ def test_graphs_end_with_their_engine_even_if_something_still_holds_them(data, c
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graphs.append(mock.Mock()) or graphs[-1])
     monkeypatch.setattr(torch.cuda, "graph", mock.MagicMock())
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
-    workshop = cold()
+    engines = cold()
     with trainer(data, model="yolov5-n").engine() as (_, lane):
         lane._stream = mock.Mock()
         kept_by_a_traceback = lane.captured(lambda: 7)
     assert (kept_by_a_traceback(), graphs[0].reset.call_count) == (7, 0)
-    workshop.clear()
+    engines.clear()
     assert graphs[0].reset.call_count == 1
 
 
@@ -207,7 +213,7 @@ def test_where_packing_failed_its_check_trials_take_turns(data, monkeypatch):
 
     monkeypatch.setattr(Engine, "run_epoch", run_epoch)
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda seed: outcome(trainer(data, runtime, "yolov5-n", 3, seed)), range(2)))
+        list(pool.map(lambda seed: outcome(trainer(data, runtime, "yolov5-n", 3, seed, batch=16)), range(2)))
     assert most == [1] * 6
     assert packing.trials_at_once(trainer(data, runtime), 16) == 1
 
@@ -234,7 +240,7 @@ def test_one_compiled_graph_serves_all_hyperparameters_and_lanes(data, monkeypat
         torch, "compile", lambda work, options, **rest: plain(work, backend=count, fullgraph=True, **rest)
     )
     runtime = dataclasses.replace(CPU, compiled=True)
-    with trainer(data, runtime).engine() as (neighbour, _):
+    with trainer(data, runtime, batch=8).engine() as (neighbour, _):
         neighbour.step()
         results = [run(data, runtime, trial) for trial in TRIALS]
     assert len(graphs) == 1
@@ -252,7 +258,7 @@ def test_compiled_kernels_give_the_eager_loss_and_repeat(dataset, where):
     values = {"model": "yolov5-n", "lr": 1e-6, "copy_paste": 0.5}
     trainers = [trainer(data, each, **values) for each in (eager, compiled, compiled)]
     slow, fast, again = map(outcome, trainers)
-    assert [each.blueprint.runtime.compiled for each in trainers] == [False, True, True]
+    assert [each.runtime.compiled for each in trainers] == [False, True, True]
     assert fast == again
     assert fast[0][0]["loss"] == pytest.approx(slow[0][0]["loss"], rel=0.02)
 
@@ -276,15 +282,15 @@ def test_when_the_compiler_fails_it_trains_without_and_says_so(dataset, part, mo
         assert outcome(first) == outcome(second) == outcome(trainer(data, CPU, "yolov5-n"))
     finally:
         torch._dynamo.reset()
-    assert (second.blueprint.runtime.mode, len(failures)) == ("eager in fp32", 1)
-    assert "Python.h" in second.blueprint.runtime.reasons[-1]
+    assert (second.runtime.mode, len(failures)) == ("eager in fp32", 1)
+    assert "Python.h" in second.runtime.reasons[-1]
 
 
 def test_compiling_is_left_for_long_gpu_runs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     trial, gpu = 448 * 100 * 640**2, torch.device("cuda")
-    assert [compilation.repays(gpu, "n", trials * trial) for trials in (1, 30)] == [False, True]
-    assert not compilation.repays(CPU.device, "n", 1000 * trial)
+    assert [compilation.repays(gpu, 1, trials * trial) for trials in (1, 30)] == [False, True]
+    assert not compilation.repays(CPU.device, 1, 1000 * trial)
 
 
 @pytest.mark.parametrize(
@@ -302,12 +308,12 @@ def test_packing_stops_at_saturation_or_when_memory_ends(rates, most, count):
 
 
 def test_packing_leaves_room_and_keeps_the_engines_that_it_chose(placed, runtime, cold, monkeypatch):
-    workshop, built, plain = cold(), [], Engine.__init__
+    engines, built, plain = cold(), [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda *arguments: built.append(plain(*arguments)))
     monkeypatch.setattr(packing, "free_memory", lambda device: 100 - 25 * len(built))
     monkeypatch.setattr(packing, "_WORTHWHILE_GAIN", 0)
-    assert packing.trials_at_once(trainer(placed, runtime), 16) == 2
-    assert sum(bench.engine is not None for bench in workshop._idle) == len(built) == 2
+    assert packing.trials_at_once(trainer(placed, runtime, "yolov5-n", batch=8), 16) == 2
+    assert sum(entry.engine is not None for entry in engines._idle) == len(built) == 2
 
 
 def test_a_capture_waits_for_running_work_and_goes_before_new_work():

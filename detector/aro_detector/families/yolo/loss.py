@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from aro_detector.data.batch import Batch
-from aro_detector.data.boxes import ciou_loss, iou, siou_loss
+from aro_detector.data.boxes import iou
+from aro_detector.families.yolo.box_losses import ciou_loss, siou_loss
 from aro_detector.families.yolo.models.head import ANCHORS_PER_LEVEL, OBJECTNESS, STRIDES, decode_boxes, site_table
 
 _KEPT_PER_BOX = 10
@@ -30,7 +31,7 @@ def varifocal_loss(logits: Tensor, quality: Tensor) -> Tensor:
 
 
 def focal_loss(logits: Tensor, is_class: Tensor) -> Tensor:
-    """With gamma 2."""
+    """Focal loss with gamma 2."""
     target = is_class.expand_as(logits).to(logits.dtype)
     return (target - logits.sigmoid()).square() * F.binary_cross_entropy_with_logits(
         logits, target, reduction="none"
@@ -43,6 +44,8 @@ def class_weights(counts: Tensor) -> Tensor:
 
 
 class DetectionLoss:
+    """Assigns boxes to sites, and sums one head's box, class and objectness losses."""
+
     def __init__(self, anchors: Tensor, imgsz: int, parts: Collection[str], class_counts: Tensor) -> None:
         device = anchors.device
         self._parts, self._class_weights = parts, class_weights(class_counts).to(device)

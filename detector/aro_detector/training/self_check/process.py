@@ -14,15 +14,15 @@ from typing import IO, Any
 
 import psutil
 
-from aro_detector.engine.self_check.messages import Failure, Figures, Probe
+from aro_detector.training.self_check.messages import Failure, Figures, Probe
 
-COMMAND = [sys.executable, "-P", "-m", "aro_detector.training.self_check_probes"]
+COMMAND = [sys.executable, "-P", "-m", f"{__package__}.probes"]
 _LONGEST_CAUSE = 300
 _ENDING_SECONDS = 10
 
 
 class ProbeProcess:
-    """Starts at the first probe, and again at the first after `close`."""
+    """Runs probes in a child process. It starts at the first probe, and again at the first after `close`."""
 
     def __init__(self) -> None:
         self._process: psutil.Popen | None = None
@@ -45,9 +45,8 @@ class ProbeProcess:
         if process := self._process:
             self._process = None
             _kill_with_children(process)
-            with suppress(
-                psutil.TimeoutExpired, OSError
-            ):  # A process that is stuck in the driver cannot be ended.
+            # A process that is stuck in the driver cannot be ended.
+            with suppress(psutil.TimeoutExpired, OSError):
                 process.wait(_ENDING_SECONDS)
                 process.stdin.close()
             self._scratch.cleanup()
@@ -104,7 +103,7 @@ def _received(stream: IO[bytes], at_end: Callable[[], None] = lambda: None) -> "
 
 
 def _kill_with_children(process: psutil.Process) -> None:
-    """Compiling starts processes of its own."""
+    """Kill a process and those that its compiling has started."""
     with suppress(psutil.NoSuchProcess):
         for each in (*process.children(recursive=True), process):
             with suppress(psutil.NoSuchProcess):
