@@ -17,10 +17,10 @@ from aro_cluster.results import export
 from aro_cluster.results.status import Status, current_status
 from aro_cluster.results.tables import Tables
 from aro_cluster.run.journal import refuse_unsafe_store
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.run.state import Run
 from aro_cluster.trainers.function import Trial
-from aro_cluster.trainers.kinds import objective_kind
+from aro_cluster.trainers.kinds import trainer_kind
 from aro_cluster.trainers.specs import load_spec
 from aro_cluster.trainers.user_code import name_of
 from aro_datasets.errors import AroError
@@ -147,7 +147,7 @@ def _spec(file: Place | None, settings: dict[str, Any]) -> RunSpec:
 
 
 def _dataset(data: Place | None, spec: RunSpec) -> Dataset:
-    if data is None and objective_kind(spec).needs_data:
+    if data is None and trainer_kind(spec).needs_data:
         raise AroError("Give the dataset, with --data.")
     return NoData() if data is None else read_dataset(os.fspath(data), Splitting(spec.group, spec.resplit))
 

@@ -13,10 +13,10 @@ import msgspec
 
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.creation import create_or_reopen
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.run.state import Run
 from aro_cluster.search.space import Parameter
-from aro_cluster.trainers.kinds import objective_kind, objective_of
+from aro_cluster.trainers.kinds import trainer_kind, trainer_of
 from aro_cluster.trainers.specs import written_form
 from aro_cluster.tune.cluster.resources import divide
 from aro_datasets.host.machine import cores
@@ -57,7 +57,7 @@ class _Sampled(Dataset):
 
 
 def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
-    kind = objective_kind(spec)
+    kind = trainer_kind(spec)
     share = min(_SAMPLED_IMAGES / dataset.summary.splits["train"].images, 1.0) if kind.needs_data else 1.0
     with tempfile.TemporaryDirectory() as folder:
         run = create_or_reopen(
@@ -76,11 +76,11 @@ def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
 
 def _time_an_epoch(run: Run, threads: int) -> tuple[str, bool, float]:
     """Trains the defaults briefly. Returns the device, whether it is a GPU, and the last epoch's seconds."""
-    objective = objective_of(run)
+    trainer = trainer_of(run)
     assignment = msgspec.structs.replace(
-        defaults_assignment(run, threads, 1), epochs=objective.timed_epochs, repeats=1
+        defaults_assignment(run, threads, 1), epochs=trainer.timed_epochs, repeats=1
     )
-    training = objective.start(assignment, None)
+    training = trainer.start(assignment, None)
     with closing(training.epochs()) as points:
         moments = [time.monotonic(), *(time.monotonic() for _ in points)]
     return training.hardware.device, training.on_gpu, (moments[-1] - moments[-2]) if len(moments) > 1 else 0.0

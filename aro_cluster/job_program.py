@@ -1,6 +1,6 @@
 """The program that a submitted job runs on the cluster's head, where it becomes the run's driver.
 
-Until the packages are known to be there, it imports only what Ray needs. `JobsClient` sends it from the user's machine.
+Until the packages are known to be there, it imports only what Ray needs. `JobsClient` sends it.
 """
 
 import json

@@ -12,9 +12,9 @@ from aro_cluster.driver.driver import Driver
 from aro_cluster.driver.lease import StopRequested
 from aro_cluster.run.heartbeat import live_heartbeat
 from aro_cluster.run.log import LogReader
-from aro_cluster.run.state import DATA_FOLDER, Run
+from aro_cluster.run.replay import DATA_FOLDER, Run
 from aro_cluster.run.submissions import Submission, submission_key
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.kinds import trainer_of
 from aro_datasets.errors import AroError, StoreError
 
 if TYPE_CHECKING:
@@ -31,16 +31,16 @@ def run_here(driver: Driver, address: str | None, needs: "Needs | None" = None) 
                 from aro_cluster.tune.tuner import run_tuner
 
                 refuse_missing_extra(run.strategy)
-                objective = objective_of(run)
+                trainer = trainer_of(run)
                 driver.log.add(
                     f"{'Resuming' if run.started else 'Searching'}: {len(run.search.space)} hyperparameters of "
-                    f"{objective.description}, by {run.strategy}."
+                    f"{trainer.description}, by {run.strategy}."
                 )
                 refresh()
                 needs = needs or (_needs(driver) if address else None)
                 if needs is None:  # A package may have changed since the run began, and every trial would fail.
-                    objective.check_installed()
-                run_tuner(driver, objective, address, refresh, needs)
+                    trainer.check_installed()
+                run_tuner(driver, trainer, address, refresh, needs)
     except KeyboardInterrupt as interruption:
         note(driver.ending_message(interruption))
         raise
@@ -92,5 +92,5 @@ def _needs(driver: Driver) -> "Needs":
 
     run = driver.run
     shards = (driver.record.moved_shards or run.shards).location or run.store.locate(DATA_FOLDER)
-    extras = [run.strategy, *objective_of(run).extras]
+    extras = [run.strategy, *trainer_of(run).extras]
     return Needs(run.store.location, shards, requirements(extras))

@@ -17,7 +17,7 @@ from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Space
 from aro_cluster.search.stopping import stop_epochs_for
-from aro_cluster.trainers.detector import DetectorObjective, detector_space
+from aro_cluster.trainers.built_in import BuiltInTrainer, detector_space
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset
 from aro_detector.config.settings import TrainOptions, TrainSettings
@@ -45,7 +45,7 @@ def settings_to_record(spec: RunSpec, count: int) -> list[dict]:
 
 def record(spec: RunSpec, data: str, out: Path, count: int, threads: int) -> list[dict]:
     """The hyperparameters and each epoch's fitness, for each setting that did not diverge."""
-    images, curves, options = None, [], DetectorObjective.settings(spec)
+    images, curves, options = None, [], BuiltInTrainer.settings(spec)
     for number, values in enumerate(settings_to_record(spec, count)):
         file = out / f"{options.model}-{options.imgsz}-{spec.epochs}-{number}of{count}.json"
         if not file.exists():

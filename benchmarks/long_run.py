@@ -16,7 +16,7 @@ from harness import hardware, print_table
 from aro_cluster.driver.creation import create_or_reopen
 from aro_cluster.run.journal import FOLDER
 from aro_cluster.run.records import Hardware, TrialEnded, TrialPassed, TrialStarted
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Parameter, Space
 from aro_cluster.search.stopping import stop_epochs_for

@@ -15,7 +15,7 @@ import click
 import psutil
 from harness import hardware, print_table, run_watched, write_yolo
 
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.synthetic import generate
 

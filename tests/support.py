@@ -84,8 +84,8 @@ def new_run(dataset, location, **spec):
 
 
 @dataclass
-class ToyObjective:
-    """A cheap objective that scores `mosaic`. It logs each epoch, and misbehaves as `faults` says for a seed."""
+class ToyTrainer:
+    """A cheap trainer that scores `mosaic`. It logs each epoch, and misbehaves as `faults` says for a seed."""
 
     log: Path
     faults: dict = field(default_factory=dict)
@@ -122,7 +122,7 @@ class ToyObjective:
 
 @dataclass
 class _ToyTraining:
-    objective: ToyObjective
+    trainer: ToyTrainer
     score: float
     seed: int
     length: int
@@ -133,20 +133,20 @@ class _ToyTraining:
         try:
             yield from self._epochs()
         finally:
-            with self.objective.log.with_suffix(".closed").open("a") as log:
+            with self.trainer.log.with_suffix(".closed").open("a") as log:
                 log.write(".")
 
     def _epochs(self):
-        fault = self.objective.faults.get(self.seed, self.objective.faults.get("all"))
+        fault = self.trainer.faults.get(self.seed, self.trainer.faults.get("all"))
         while self.epoch < self.length:
-            time.sleep(self.objective.epoch_seconds)
+            time.sleep(self.trainer.epoch_seconds)
             self.epoch += 1
-            with self.objective.log.open("a") as log:
+            with self.trainer.log.open("a") as log:
                 log.write(f"{self.seed} {self.epoch} {os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}\n")
-            attempts = sum(row[:2] == (self.seed, 2) for row in self.objective.trained())
+            attempts = sum(row[:2] == (self.seed, 2) for row in self.trainer.trained())
             if self.epoch == 2:
                 if fault == "wait for a second worker":
-                    wait_for(lambda: len({pid for _, _, pid, _ in self.objective.trained()}) > 1)
+                    wait_for(lambda: len({pid for _, _, pid, _ in self.trainer.trained()}) > 1)
                 if fault == "hang" or (fault == "hang once" and attempts == 1):
                     time.sleep(3600)
                 if fault == "raise":
@@ -154,12 +154,12 @@ class _ToyTraining:
                 if fault == "unreachable":
                     raise StoreError("the bucket is gone.")
                 if fault == "exit" or (fault == "exit once" and attempts == 1):
-                    wait_for(lambda: list(self.objective.log.parent.glob("run/checkpoints/*.bin")))
+                    wait_for(lambda: list(self.trainer.log.parent.glob("run/checkpoints/*.bin")))
                     os._exit(1)
                 if fault == "out of memory" or (fault == "out of memory once" and attempts == 1):
                     raise MemoryError("the GPU is full")
                 if fault == "wait for two neighbours":
-                    wait_for(lambda: len({seed for seed, *_ in self.objective.trained()}) > 2)
+                    wait_for(lambda: len({seed for seed, *_ in self.trainer.trained()}) > 2)
             score = float("nan") if fault == "nan" and self.epoch == 2 else self.score * self.epoch / self.length
             yield {"map50": score, "map50_95": score / 2}
 
@@ -177,13 +177,13 @@ class _ToyTraining:
         return {"map50": 1 - self.score, "map50_95": (1 - self.score) / 2}
 
 
-def play(run, objective, events=None, **options):
+def play(run, trainer, events=None, **options):
     """Runs a search in one slot, with this thread as its worker. It ends as if killed after that many events."""
     with Driver(run, **options) as driver, suppress(OutOfTimeError):
         coordinator, count = driver.coordinator, itertools.count(1)
         while candidate := coordinator.next_trial():
             assignment = assignment_of(run, candidate.trial, threads=1, devices=1)
-            with closing(run_trial(objective, assignment, run.store)) as training:
+            with closing(run_trial(trainer, assignment, run.store)) as training:
                 for event in training:
                     if next(count) == events:
                         return run

@@ -16,7 +16,7 @@ import torch
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.export import exported_settings
 from aro_cluster.run.checkpoints import load_checkpoint
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.trainers.specs import stored_form
 from aro_datasets.dataset.shards import open_dataset
 from aro_detector.engine.optimizer import FlatOptimizer
@@ -25,7 +25,7 @@ from aro_detector.families.architecture import Architecture
 from aro_detector.families.detector import build_model
 from aro_detector.families.yolo.models.head import decode_boxes, site_table
 from aro_detector.training.weights import Weights
-from support import ToyObjective, invoke, new_run, play
+from support import ToyTrainer, invoke, new_run, play
 
 V1 = Path(__file__).parent / "fixtures/v1"
 
@@ -57,7 +57,7 @@ def test_version_2_run():
 
 def test_an_unfinished_version_1_run_goes_on_with_the_published_aro(tmp_path):
     run = Run.open(str(shutil.copytree(V1 / "run", tmp_path / "run")))
-    run = play(run, ToyObjective(tmp_path / "log"), budget=20, force=True)
+    run = play(run, ToyTrainer(tmp_path / "log"), budget=20, force=True)
     assert (run.strategy, run.search.stop_epochs, run.search.finished) == ("aro-paper", (), True)
     assert len(conclusion_of(run).fresh_runs) == 4
 

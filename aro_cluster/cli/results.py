@@ -20,7 +20,7 @@ def status(location: str, as_json: bool) -> None:
     """
     from aro_cluster.display.status import status_lines
     from aro_cluster.results.status import current_status
-    from aro_cluster.run.state import Run
+    from aro_cluster.run.replay import Run
 
     standing = current_status(Run.open(location))
     if as_json:
@@ -40,7 +40,7 @@ def logs(location: str, follow: bool) -> None:
       aro logs --follow s3://bucket/runs/first
     """
     from aro_cluster.run.log import Activity, LogReader
-    from aro_cluster.run.state import Run
+    from aro_cluster.run.replay import Run
 
     store = Run.open(location).store
     LogReader(store).follow(result, Activity(store).has_ended if follow else lambda: True)
@@ -56,7 +56,7 @@ def stop(location: str) -> None:
       aro stop s3://bucket/runs/first
     """
     from aro_cluster.driver import stopping
-    from aro_cluster.run.state import Run
+    from aro_cluster.run.replay import Run
 
     run = Run.open(location)
     outcome = "Stopped." if stopping.stop(run) else "It was not running."
@@ -78,7 +78,7 @@ def export(location: str, form: str | None, output: Path | None, trial: int | No
       aro export runs/first -o best.yaml
     """
     from aro_cluster.results.export import export as exported
-    from aro_cluster.run.state import Run
+    from aro_cluster.run.replay import Run
 
     text, summary = exported(Run.open(location), form, output, trial)
     if not output:
@@ -97,6 +97,6 @@ def report(location: str, output: Path | None) -> None:
       aro report runs/first -o report.html
     """
     from aro_cluster.report import write_report
-    from aro_cluster.run.state import Run
+    from aro_cluster.run.replay import Run
 
     result(str(write_report(Run.open(location), output)))

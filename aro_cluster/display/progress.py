@@ -13,7 +13,7 @@ from aro_cluster.display.status import progress_lines
 from aro_cluster.results.status import status_of
 from aro_cluster.run.heartbeat import Progress
 from aro_cluster.run.log import Log
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 
 _PANEL_SECONDS = 0.5
 _LOG_SECONDS = 30

@@ -5,18 +5,18 @@ import time
 import msgspec
 
 from aro_cluster.run.records import TrialStarted
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.search.history import Candidate
 from aro_cluster.trainers import Assignment
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.kinds import trainer_of
 
 
 def start_record(run: Run, candidate: Candidate, seed: int) -> TrialStarted:
     """The record that starts a trial. It holds the length and cost, so that a replay needs no trainer."""
-    objective, values = objective_of(run), run.defaults | candidate.values
+    trainer, values = trainer_of(run), run.defaults | candidate.values
     final_epochs = run.spec.final_epochs if candidate.move == "proof" else None
-    epochs = final_epochs or objective.settings(run.spec, values).epochs
-    cost = objective.cost(values, epochs)
+    epochs = final_epochs or trainer.settings(run.spec, values).epochs
+    cost = trainer.cost(values, epochs)
     own_epochs = None if epochs == run.usual_length(candidate) else epochs
     return TrialStarted(candidate, seed, time.time(), own_epochs, None if cost == epochs else cost)
 

@@ -3,8 +3,8 @@
 import shlex
 
 from aro_cluster.run.records import Shards
-from aro_cluster.run.state import DATA_FOLDER, Run
-from aro_cluster.trainers.kinds import objective_kind
+from aro_cluster.run.replay import DATA_FOLDER, Run
+from aro_cluster.trainers.kinds import trainer_kind
 from aro_datasets.dataset.shards import ShardedDataset
 from aro_datasets.errors import AroError
 from aro_datasets.storage.store import open_store
@@ -13,7 +13,7 @@ from aro_detector.scoring.limits import ORDINARY, limits_for
 
 def refuse_capped_scores(run: Run, shards: Shards) -> None:
     """Raises if new trials would be scored by other limits than the run's earlier ones."""
-    if run.limits_follow_data or not objective_kind(run.spec).uses_our_scorer or not run.started:
+    if run.limits_follow_data or not trainer_kind(run.spec).uses_our_scorer or not run.started:
         return
     dataset = ShardedDataset(open_store(shards.location or run.store.locate(DATA_FOLDER)), shards.manifest)
     scored = (split for split in ("val", "test") if split in dataset.summary.splits)

@@ -17,7 +17,7 @@ from aro_cluster.run.heartbeat import Progress, TrialProgress
 from aro_cluster.run.log import Log
 from aro_cluster.run.pace import epoch_seconds
 from aro_cluster.run.records import Planned, TimeRanOut, TrialEnded, TrialPassed, TrialStatus
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.planning import TimeLeft, plan_of
 from aro_datasets.errors import AroError, listed

@@ -11,13 +11,13 @@ from aro_cluster.driver.earlier import earlier_settings
 from aro_cluster.driver.lease import refuse_second_driver
 from aro_cluster.run import journal
 from aro_cluster.run.records import RunCreated, Shards
+from aro_cluster.run.replay import DATA_FOLDER, Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.run.state import DATA_FOLDER, Run
 from aro_cluster.search import StrategyName
 from aro_cluster.search.proof import LEAST_BUDGET
 from aro_cluster.search.stopping import stop_epochs_for
 from aro_cluster.trainers import user_code
-from aro_cluster.trainers.kinds import objective_kind
+from aro_cluster.trainers.kinds import trainer_kind
 from aro_cluster.trainers.specs import stored_form
 from aro_datasets.dataset.shards import ShardedDataset, write_shards
 from aro_datasets.errors import AroError, import_extra, listed
@@ -41,7 +41,7 @@ def create_or_reopen(
     spec: RunSpec, dataset: Dataset, store: Store, on_images: Callable[[int], None] = lambda count: None
 ) -> Opened:
     """Stores all that the trials need, and creates the run. Raises if the store holds a different search."""
-    kind = objective_kind(spec)
+    kind = trainer_kind(spec)
     dataset.refuse_errors()
     parameters, defaults = kind.space(spec, dataset.summary)
     if start := kind.starting_file(spec):
@@ -82,7 +82,7 @@ def create_or_reopen(
 
 def refuse_unworkable(spec: RunSpec) -> None:
     """Raises for the mistakes in a spec that show without reading the dataset."""
-    objective_kind(spec).space(spec, None)
+    trainer_kind(spec).space(spec, None)
     refuse_missing_extra(spec.strategy)
     least = math.ceil(LEAST_BUDGET * spec.proof_epochs / spec.epochs)
     if spec.final_epochs and spec.budget < least:

@@ -17,7 +17,7 @@ from aro_cluster.run.heartbeat import Progress
 from aro_cluster.run.journal import TakenOverError
 from aro_cluster.run.log import Ending, Log, ending_key
 from aro_cluster.run.records import DriverStarted, Shards
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.run.submissions import read_submission
 from aro_cluster.run.unfinished import save_progress
 from aro_datasets.errors import AroError, StoreError

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aro_cluster.results.conclusion import conclusion_of
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.run.state import Run
 from aro_cluster.search.space import Parameter
-from aro_cluster.trainers.kinds import objective_kind
+from aro_cluster.trainers.kinds import trainer_kind
 from aro_datasets.errors import AroError
 
 _MOST = 3
@@ -22,7 +22,7 @@ def earlier_settings(
     They are trained again: the data may differ.
     """
     run = Run.open(str(spec.earlier_run))
-    if objective_kind(run.spec) is not objective_kind(spec):
+    if trainer_kind(run.spec) is not trainer_kind(spec):
         raise AroError(
             f"{run.store.location} tuned the trainer {run.spec.trainer}, whose settings mean something else."
         )

@@ -16,7 +16,7 @@ from aro_cluster.run.heartbeat import (
 )
 from aro_cluster.run.journal import TakenOverError, refuse_unsafe_store
 from aro_cluster.run.records import DriverStarted
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.run.submissions import submission_key
 from aro_datasets.errors import AroError, StoreError
 

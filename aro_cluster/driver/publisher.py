@@ -9,7 +9,7 @@ from aro_cluster.results.tables import Tables
 from aro_cluster.run.checkpoints import prune
 from aro_cluster.run.log import Log, new_log_key
 from aro_cluster.run.records import DriverStarted
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.errors import StoreError
 
 _LEAST_PAUSE_SECONDS = 0.1

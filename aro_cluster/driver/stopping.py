@@ -3,7 +3,7 @@
 import time
 
 from aro_cluster.run.heartbeat import heartbeat_key, live_heartbeat, stop_key
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.run.submissions import submission_key, waiting_submissions
 from aro_datasets.errors import AroError
 

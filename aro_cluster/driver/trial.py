@@ -22,7 +22,7 @@ from aro_cluster.run.checkpoints import (
 )
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import Curve, Hardware, TrialEnded, TrialStatus, seconds_of
-from aro_cluster.trainers import Assignment, Objective, Training
+from aro_cluster.trainers import Assignment, RunTrainer, Training
 from aro_datasets.errors import AroError, StoreError, UnusableGpuError
 from aro_datasets.redaction import redacted
 from aro_datasets.storage.store import Store
@@ -52,11 +52,11 @@ class Notice:
 Event = TrialProgress | AtStopEpoch | Notice | TrialEnded
 
 
-def run_trial(objective: Objective, assignment: Assignment, store: Store) -> Generator[Event, None, None]:
+def run_trial(trainer: RunTrainer, assignment: Assignment, store: Store) -> Generator[Event, None, None]:
     """Yields the progress after each epoch, and last of all how the trial ended. To stop it, close it."""
     attempt = _Attempt(assignment, store)
     try:
-        yield from attempt.train(objective)
+        yield from attempt.train(trainer)
     except (StoreError, UnusableGpuError):
         raise  # It says nothing about the hyperparameters, so the trial must stay open.
     except Exception as error:
@@ -97,7 +97,7 @@ class _Attempt:
             self._assignment.trial, status, self._curve.copy(), time.time(), self._hardware, cause, **more
         )
 
-    def train(self, objective: Objective) -> Generator[Event, None, None]:
+    def train(self, trainer: RunTrainer) -> Generator[Event, None, None]:
         assignment, trial = self._assignment, self._assignment.trial
         try:
             checkpoint = load_checkpoint(self._store, trial)
@@ -107,7 +107,7 @@ class _Attempt:
         if checkpoint:
             self._curve, self._resumed = checkpoint.curve, True
             self._hardware = self._earlier_hardware = checkpoint.hardware
-        training = objective.start(assignment, checkpoint.state if checkpoint else None)
+        training = trainer.start(assignment, checkpoint.state if checkpoint else None)
         self._note_hardware(training.hardware)
         yield from self._epochs(training)
         if not self._curve:

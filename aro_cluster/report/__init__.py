@@ -12,9 +12,9 @@ from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import figure, interval
 from aro_cluster.results.status import current_status
 from aro_cluster.run.formatting import duration
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import LARGEST_BUDGET
-from aro_cluster.run.state import Run
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.kinds import trainer_of
 from aro_datasets.errors import AroError
 from aro_datasets.storage.outputs import write_named_file
 from aro_datasets.storage.store import is_remote
@@ -51,7 +51,7 @@ def render(run: Run) -> str:
         conclusion=status.conclusion,
         has_budget=run.budget != LARGEST_BUDGET,
         training_seconds=sum(trial.seconds for trial in run.ended.values()),
-        commands=facts.commands(run, objective_of(run).training_command("best.yaml")),
+        commands=facts.commands(run, trainer_of(run).training_command("best.yaml")),
         changes=facts.changes(run, status.conclusion),
         classes=facts.classes(run, status.conclusion),
         correlations=facts.correlations(run),

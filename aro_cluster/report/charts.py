@@ -22,7 +22,7 @@ from aro_cluster.report.facts import as_text, compared, searched
 from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import Conclusion, mean_curve
 from aro_cluster.results.status import Status
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.search.space import Parameter
 
 _BLUE, _ORANGE, _GREY, _PALE, _RED, _GREEN = "#1f6fb2", "#d9730d", "#555555", "#b8c2cc", "#c0392b", "#2e8b57"

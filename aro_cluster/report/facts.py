@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 from aro_cluster.results.conclusion import Conclusion
 from aro_cluster.results.tables import trial_row
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 
 _LEAST_FOR_IMPORTANCE, _TRIALS_PER_PARAMETER, _LEAST_EXPLAINED = 20, 2, 0.3
 _LEAST_FOR_CORRELATION = 3

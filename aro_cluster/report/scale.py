@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.search.space import Array
 
 _HUGE = 1e3

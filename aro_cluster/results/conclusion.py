@@ -6,7 +6,7 @@ from statistics import mean
 
 import msgspec
 
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.search.gain import Gain
 from aro_cluster.search.proof import CONFIDENCE, Arm, Outcome, Verdict
 

@@ -7,8 +7,8 @@ import msgspec
 
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.status import score_of
-from aro_cluster.run.state import Run
-from aro_cluster.trainers.kinds import KINDS, objective_of
+from aro_cluster.run.replay import Run
+from aro_cluster.trainers.kinds import KINDS, trainer_of
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_datasets.storage.outputs import write_named_file
 
@@ -24,7 +24,7 @@ class Export(NamedTuple):
 
 def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
     """The recommended settings, or the named trial's. After a proof they repeat one of their fresh runs."""
-    conclusion, objective = conclusion_of(run), objective_of(run)
+    conclusion, trainer = conclusion_of(run), trainer_of(run)
     chosen = conclusion.exported_trial if number is None else number
     trial = None if chosen is None else run.ended.get(chosen)
     if trial is None or trial.status != "complete":
@@ -33,10 +33,10 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
         raise AroError(f"{which}, so there is nothing to export. `aro status` shows where the run stands.")
     values = run.values(trial.trial)
     recommended = trial.trial in (*conclusion.fresh_runs, conclusion.trial)
-    return objective.exported_options(values, trial) | {
+    return trainer.exported_options(values, trial) | {
         "epochs": run.length(trial.trial),
         "seed": run.started[trial.trial].seed,
-        "hyperparameters": objective.hyperparameters(values),
+        "hyperparameters": trainer.hyperparameters(values),
         "source": {
             "run": run.store.location,
             **msgspec.structs.asdict(score_of(run, trial)),
@@ -52,14 +52,14 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
 
 def export(run: Run, form: str | None = None, output: Path | None = None, number: int | None = None) -> Export:
     """Exports the settings as text, by default in the form that the run's trainer reads."""
-    objective = objective_of(run)
-    form = form or objective.export_format
+    trainer = trainer_of(run)
+    form = form or trainer.export_format
     refuse_unknown([form], FORMS, "format")
-    if form not in (objective.export_format, "json"):
-        model = objective.settings(run.spec).model or "a model"
+    if form not in (trainer.export_format, "json"):
+        model = trainer.settings(run.spec).model or "a model"
         raise AroError(
             f"This run tuned {model} in the trainer {run.spec.trainer}, whose learning rate and loss gains mean "
-            f"something else in {form}. Use --format {objective.export_format}."
+            f"something else in {form}. Use --format {trainer.export_format}."
         )
     settings = exported_settings(run, number)
     conclusion = settings["source"]["conclusion"] or {
@@ -71,9 +71,9 @@ def export(run: Run, form: str | None = None, output: Path | None = None, number
     if form == "json":
         text = msgspec.json.format(msgspec.json.encode(settings)).decode() + "\n"
     else:
-        command, trial = objective.training_command("THIS_FILE"), run.ended[settings["source"]["trial"]]
+        command, trial = trainer.training_command("THIS_FILE"), run.ended[settings["source"]["trial"]]
         header = f"# Train with: {command}\n" if command else ""
-        text = header + objective.export_text(settings, trial, summary, output)
+        text = header + trainer.export_text(settings, trial, summary, output)
     if output:
         write_named_file(output, text.encode())
     return Export(text, f"Exported the settings of trial {conclusion['trial']}. {summary}")

@@ -11,10 +11,10 @@ from aro_cluster.run.checkpoints import has_weights, weights_key
 from aro_cluster.run.heartbeat import Heartbeat, TrialProgress, live_heartbeat
 from aro_cluster.run.pace import seconds_left
 from aro_cluster.run.records import TrialEnded, TrialStatus
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.run.submissions import waiting_submissions
 from aro_cluster.run.unfinished import last_progress
-from aro_cluster.trainers.kinds import objective_kind
+from aro_cluster.trainers.kinds import trainer_kind
 
 Phase = Literal["submitted", "running", "interrupted", "out of time", "finished"]
 
@@ -87,7 +87,7 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
         run=run.store.location,
         state=_phase(run, heartbeat),
         trainer=run.spec.trainer,
-        model=objective_kind(run.spec).settings(run.spec).model,
+        model=trainer_kind(run.spec).settings(run.spec).model,
         strategy=run.strategy,
         epochs=run.spec.epochs,
         budget=run.budget,

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.storage.parquet import groups_as_parquet
 
 _SCORES = {"fitness": pa.float64(), "map50": pa.float64(), "map50_95": pa.float64()}

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection
 
 from aro_cluster.run.heartbeat import TrialProgress
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 
 _RECENT_TRIALS = 20
 

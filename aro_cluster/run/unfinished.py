@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from aro_cluster.run.heartbeat import Heartbeat, TrialProgress, heartbeat_key
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 
 _KEY = "unfinished.json"
 

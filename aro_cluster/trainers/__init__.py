@@ -91,7 +91,7 @@ class StartingFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Objective(ABC):
+class RunTrainer(ABC):
     """A trainer. The class reads a spec before there is a run, and an instance trains and exports for one run.
 
     Instances are sent to the workers, so they must be picklable.

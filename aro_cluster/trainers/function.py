@@ -11,7 +11,7 @@ import msgspec
 
 from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment, Objective, user_code
+from aro_cluster.trainers import Assignment, RunTrainer, user_code
 from aro_cluster.trainers.space import SpaceAndDefaults, read_space
 from aro_datasets.dataset.yolo_folder import CachedYolo
 from aro_datasets.errors import AroError
@@ -27,10 +27,10 @@ _code_in_use: list[object] = []
 class Trial:
     """The second argument of a training function. docs/trainers.md describes it."""
 
-    def __init__(self, objective: Objective, assignment: Assignment, checkpoint: bytes | None) -> None:
-        self._objective = objective
+    def __init__(self, trainer: RunTrainer, assignment: Assignment, checkpoint: bytes | None) -> None:
+        self._trainer = trainer
         self.number, self.seed, self.threads = assignment.trial, assignment.seed, assignment.threads
-        settings = objective.settings(objective.spec, assignment.values)
+        settings = trainer.settings(trainer.spec, assignment.values)
         self.epochs, self.imgsz, self.model = assignment.epochs, settings.imgsz, settings.model
         self.first_epoch: int
         self.state: bytes | None
@@ -48,9 +48,9 @@ class Trial:
 
     @cached_property
     def _yolo(self) -> CachedYolo:
-        if not self._objective.manifest.shards:
+        if not self._trainer.manifest.shards:
             raise AroError("The function asked for trial.data, and the search was given no --data.")
-        return CachedYolo(self._objective.dataset)
+        return CachedYolo(self._trainer.dataset)
 
 
 class _FunctionTraining:
@@ -99,7 +99,7 @@ class _FunctionTraining:
         return None
 
 
-class FunctionObjective(Objective):
+class FunctionTrainer(RunTrainer):
     """Calls the function that the spec names as MODULE:FUNCTION, from the run's copy of its code."""
 
     trial_options = ()  # The names in its space are the user's, and may mean anything.

@@ -1,25 +1,25 @@
 """Finds the trainer that a spec names."""
 
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.run.state import Run
-from aro_cluster.trainers import Objective
-from aro_cluster.trainers.detector import DetectorObjective
-from aro_cluster.trainers.function import FunctionObjective
-from aro_cluster.trainers.ultralytics import UltralyticsObjective
+from aro_cluster.trainers import RunTrainer
+from aro_cluster.trainers.built_in import BuiltInTrainer
+from aro_cluster.trainers.function import FunctionTrainer
+from aro_cluster.trainers.ultralytics import UltralyticsTrainer
 
-NAMED: dict[str, type[Objective]] = {"aro": DetectorObjective, "ultralytics": UltralyticsObjective}
+NAMED: dict[str, type[RunTrainer]] = {"aro": BuiltInTrainer, "ultralytics": UltralyticsTrainer}
 """Any other name is a user's MODULE:FUNCTION."""
-KINDS: tuple[type[Objective], ...] = (*NAMED.values(), FunctionObjective)
+KINDS: tuple[type[RunTrainer], ...] = (*NAMED.values(), FunctionTrainer)
 
 
-def kind_named(name: str) -> type[Objective]:
-    return NAMED.get(name, FunctionObjective)
+def kind_named(name: str) -> type[RunTrainer]:
+    return NAMED.get(name, FunctionTrainer)
 
 
-def objective_kind(spec: RunSpec) -> type[Objective]:
+def trainer_kind(spec: RunSpec) -> type[RunTrainer]:
     return kind_named(spec.trainer)
 
 
-def objective_of(run: Run) -> Objective:
-    kind = objective_kind(run.spec)
+def trainer_of(run: Run) -> RunTrainer:
+    kind = trainer_kind(run.spec)
     return kind(run.spec, run.store.location, run.shards_location, run.shards.manifest, run.code)

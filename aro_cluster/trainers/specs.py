@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from aro_cluster.run.spec import LARGEST_BUDGET, SEARCH_KEYS, RunSpec, keyed, seconds_in
-from aro_cluster.trainers import Objective
-from aro_cluster.trainers.function import FunctionObjective
-from aro_cluster.trainers.kinds import KINDS, NAMED, kind_named, objective_kind
+from aro_cluster.trainers import RunTrainer
+from aro_cluster.trainers.function import FunctionTrainer
+from aro_cluster.trainers.kinds import KINDS, NAMED, kind_named, trainer_kind
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.config.settings_file import convert, read_settings_file
 
@@ -34,7 +34,7 @@ def load_spec(file: Path | None, flags: Mapping[str, Any]) -> RunSpec:
     name = _trainer_name(flags.get("trainer") or read_settings_file(file).get("trainer", "aro"))
     kind = kind_named(name)
     # A user's own names keep their letter case.
-    written = read_settings_file(file, verbatim="space" if kind is FunctionObjective else None)
+    written = read_settings_file(file, verbatim="space" if kind is FunctionTrainer else None)
     written |= {**flags, "trainer": name}
     for key in _keys_of_others(kind):
         if written.get(key) not in (None, [], "auto", getattr(_FlatSpec(), key)):
@@ -56,11 +56,11 @@ def stored_form(spec: RunSpec) -> dict[str, Any]:
 
 def written_form(spec: RunSpec) -> dict[str, Any]:
     """The spec as a file would give it, without other trainers' options."""
-    others = _keys_of_others(objective_kind(spec))
+    others = _keys_of_others(trainer_kind(spec))
     return {key: value for key, value in stored_form(spec).items() if key not in others}
 
 
-def _keys_of_others(kind: type[Objective]) -> list[str]:
+def _keys_of_others(kind: type[RunTrainer]) -> list[str]:
     own = (*SEARCH_KEYS, *kind.options_type.__struct_encode_fields__)
     return [key for key in _FlatSpec.__struct_encode_fields__ if key not in own]
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment, Objective, StartingFile
+from aro_cluster.trainers import Assignment, RunTrainer, StartingFile
 from aro_cluster.trainers.space import SpaceAndDefaults
 from aro_cluster.trainers.ultralytics_process import send
 from aro_cluster.trainers.ultralytics_space import loaders, training_arguments, ultralytics_space
@@ -74,20 +74,18 @@ def _end(process: "subprocess.Popen[bytes]", scratch: "tempfile.TemporaryDirecto
 
 
 class _UltralyticsTraining:
-    def __init__(
-        self, objective: "UltralyticsObjective", assignment: Assignment, checkpoint: bytes | None
-    ) -> None:
-        settings, self._objective = objective.settings(objective.spec, assignment.values), objective
-        self._data, self._process = CachedYolo(objective.dataset), _Process(assignment.threads)
-        model, key = settings.model, objective.key_of_model(settings.model)
-        if start := checkpoint or (key and objective.stored(key)):
+    def __init__(self, trainer: "UltralyticsTrainer", assignment: Assignment, checkpoint: bytes | None) -> None:
+        settings, self._trainer = trainer.settings(trainer.spec, assignment.values), trainer
+        self._data, self._process = CachedYolo(trainer.dataset), _Process(assignment.threads)
+        model, key = settings.model, trainer.key_of_model(settings.model)
+        if start := checkpoint or (key and trainer.stored(key)):
             file = self._process.folder / ("resumed.pt" if checkpoint else Path(model).name)
             file.write_bytes(start)
             model = str(file)
-        values = objective.hyperparameters(assignment.values)
+        values = trainer.hyperparameters(assignment.values)
         arguments = training_arguments(values, assignment.epochs, settings.imgsz, assignment.seed)
         arguments |= {"data": str(self._data.data_yaml), "resume": bool(checkpoint)}
-        limits = _scorer(objective, "val").limits
+        limits = _scorer(trainer, "val").limits
         device, self.on_gpu = self._process.call("begin", model, arguments, assignment.gpu, limits)
         self.hardware = Hardware(device, assignment.threads, "auto")
 
@@ -95,7 +93,7 @@ class _UltralyticsTraining:
         try:
             while epoch := self._process.call("next_epoch"):
                 theirs, self._detections = epoch
-                yield theirs | _scorer(self._objective, "val").score(self._detections)
+                yield theirs | _scorer(self._trainer, "val").score(self._detections)
         except BaseException:
             self._process.close()
             raise
@@ -106,17 +104,17 @@ class _UltralyticsTraining:
     weights = checkpoint
 
     def by_class(self) -> list[float | None]:
-        return _scorer(self._objective, "val").by_class(self._detections)
+        return _scorer(self._trainer, "val").by_class(self._detections)
 
     def test_scores(self) -> Mapping[str, float] | None:
-        test = self._objective.manifest.summary.splits.get("test")
+        test = self._trainer.manifest.summary.splits.get("test")
         if not (test and test.boxes):
             return None
-        scorer = _scorer(self._objective, "test")
+        scorer = _scorer(self._trainer, "test")
         return scorer.score(self._process.call("test", scorer.limits))
 
 
-class UltralyticsObjective(Objective):
+class UltralyticsTrainer(RunTrainer):
     """Trains Ultralytics' models with their trainer, and scores the detections with our scorer."""
 
     export_format = "ultralytics"
@@ -198,11 +196,9 @@ def _copy_beside(output: Path, name: str, content: bytes) -> Path:
 _scorers: dict[tuple[str, str], Scorer] = {}
 
 
-def _scorer(objective: Objective, split: str) -> Scorer:
+def _scorer(trainer: RunTrainer, split: str) -> Scorer:
     """The split's scorer, made once in a process."""
-    summary = objective.manifest.summary
+    summary = trainer.manifest.summary
     if (key := (summary.fingerprint, split)) not in _scorers:
-        _scorers[key] = Scorer(
-            [each.annotation for each in objective.dataset.samples(split)], len(summary.classes)
-        )
+        _scorers[key] = Scorer([each.annotation for each in trainer.dataset.samples(split)], len(summary.classes))
     return _scorers[key]

@@ -9,8 +9,8 @@ from typing import NoReturn
 from aro_cluster.driver.lease import Lease
 from aro_cluster.run.heartbeat import Progress
 from aro_cluster.run.log import Log
-from aro_cluster.run.state import Run
-from aro_cluster.trainers import Objective
+from aro_cluster.run.replay import Run
+from aro_cluster.trainers import RunTrainer
 from aro_cluster.tune.cluster import preflight
 from aro_cluster.tune.cluster.autoscaler import Requests, has_autoscaler
 from aro_cluster.tune.cluster.faults import NodeFault
@@ -42,10 +42,10 @@ class Capacity:
     """
 
     def __init__(
-        self, run: Run, lease: Lease, log: Log, progress: Progress, objective: Objective, needs: Needs | None
+        self, run: Run, lease: Lease, log: Log, progress: Progress, trainer: RunTrainer, needs: Needs | None
     ) -> None:
         self._run, self._lease, self._log, self._progress = run, lease, log, progress
-        self._objective, self._needs = objective, needs
+        self._trainer, self._needs = trainer, needs
         self._most = run.driver.slots if run.driver else None
         self._autoscaled = needs is not None and has_autoscaler()
         self._launches = FailedLaunches() if self._autoscaled else None
@@ -56,7 +56,7 @@ class Capacity:
         self._roomiest = (0.0, 0.0)
         self._without_since = self._refused_since = math.inf
         self._selected: set[str] = set()
-        self.nodes = Nodes(lease, log, objective, needs)
+        self.nodes = Nodes(lease, log, trainer, needs)
         self.hosts: GpuHosts | None = None
         self.share, self.slots = Share(0, 0), 0
         self.selector: dict[str, str] = {}
@@ -212,10 +212,10 @@ class Capacity:
     def _measure(self) -> bool:
         """Measures how many trials suit each type of GPU. Returns whether any is still being measured."""
         gpu_nodes = self._of_kind(self.nodes.usable, _GPU_NODE)
-        if not (gpu_nodes and self._objective.shares_process):
+        if not (gpu_nodes and self._trainer.shares_process):
             return False
         if not self.hosts:
-            self.hosts = GpuHosts(self._objective, self._run.store.location)
+            self.hosts = GpuHosts(self._trainer, self._run.store.location)
             self._log.add("Preparing the GPUs. A first self-check takes minutes if it compiles.")
         if self._most and not self._autoscaled:
             return False

@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from aro_cluster.driver.trial import Event, run_trial
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.trainers import Assignment, Objective
+from aro_cluster.trainers import Assignment, RunTrainer
 from aro_cluster.tune.cluster.faults import Damaged, NodeFault, fault_of
 from aro_cluster.tune.cluster.placing import among, on_node
 from aro_cluster.tune.cluster.resources import MOST_PER_GPU
@@ -32,17 +32,17 @@ _MEASUREMENT = -1
 class _Host:
     """The actor that trains all trials of one GPU."""
 
-    def __init__(self, gpu: Gpu, objective: Objective, run_location: str) -> None:
+    def __init__(self, gpu: Gpu, trainer: RunTrainer, run_location: str) -> None:
         os.environ.update(gpu[1])
-        self._objective, self._store = objective, worker_store(run_location)
+        self._trainer, self._store = trainer, worker_store(run_location)
         self._running: dict[int, tuple[threading.Lock, Generator[Event, None, None]]] = {}
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:
-        return self._objective.trials_at_once(assignment, most)
+        return self._trainer.trials_at_once(assignment, most)
 
     def advance(self, assignment: Assignment) -> Event:
         """Trains up to the trial's next event. If its worker has died, it waits here until another asks."""
-        fresh = threading.Lock(), run_trial(self._objective, assignment, self._store)
+        fresh = threading.Lock(), run_trial(self._trainer, assignment, self._store)
         lock, events = self._running.setdefault(assignment.trial, fresh)
         with lock:
             return next(events)
@@ -57,8 +57,8 @@ class _Host:
 class _Registry:
     """The actor that starts and owns the hosts, so that they outlive any worker and end with the driver."""
 
-    def __init__(self, objective: Objective, run_location: str) -> None:
-        self._arguments = objective, run_location
+    def __init__(self, trainer: RunTrainer, run_location: str) -> None:
+        self._arguments = trainer, run_location
         self._hosts: dict[Gpu, tuple[str, Actor]] = {}
         self._last_gpu: dict[int, Gpu] = {}
 
@@ -91,7 +91,7 @@ class _Registry:
 class GpuHosts:
     """The driver's control of the hosts. Workers find them by its `name`."""
 
-    def __init__(self, objective: Objective, run_location: str) -> None:
+    def __init__(self, trainer: RunTrainer, run_location: str) -> None:
         self.name = f"aro-gpu-hosts-{uuid.uuid4().hex}"
         kind = on_node(
             _Registry,
@@ -100,7 +100,7 @@ class GpuHosts:
             max_restarts=-1,
             max_task_retries=-1,
         )
-        self._registry: Actor = kind.remote(objective, run_location)
+        self._registry: Actor = kind.remote(trainer, run_location)
 
     def close(self) -> None:
         ray.kill(self._registry)

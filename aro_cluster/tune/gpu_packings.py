@@ -10,7 +10,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.run.log import Log
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.tune.cluster.faults import Damaged, NodeFault
 from aro_cluster.tune.cluster.placing import cause_of, ready
 from aro_cluster.tune.cluster.resources import divide

@@ -13,7 +13,7 @@ from ray import tune
 
 from aro_cluster.driver.trial import Event, Notice, run_trial
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.trainers import Assignment, Objective
+from aro_cluster.trainers import Assignment, RunTrainer
 from aro_cluster.trainers.workspace import workspace
 from aro_cluster.tune.cluster.faults import Damaged, NodeFault, fault_of
 from aro_cluster.tune.gpu_hosts import run_on_host
@@ -46,11 +46,11 @@ def message_in(result: Mapping[str, Any]) -> Message:
     return msgspec.json.decode(result["message"], type=_KINDS[result["kind"]])
 
 
-def trainable(config: dict[str, Any], objective: Objective, run_location: str) -> None:
+def trainable(config: dict[str, Any], trainer: RunTrainer, run_location: str) -> None:
     """Trains one trial, here or in its GPU's host, and reports each event."""
     assignment, hosts = msgspec.json.decode(config["assignment"], type=Assignment), config["hosts"]
     _report(Began(ray.get_runtime_context().get_node_id()))
-    events = run_on_host(hosts, assignment) if hosts else _run_here(objective, assignment, run_location)
+    events = run_on_host(hosts, assignment) if hosts else _run_here(trainer, assignment, run_location)
     try:
         # Tune stops a trial by raising SystemExit from `report`.
         with closing(events):
@@ -63,10 +63,10 @@ def trainable(config: dict[str, Any], objective: Objective, run_location: str) -
         raise RuntimeError(event.cause)  # This makes Tune discard the worker, which the failure may have damaged.
 
 
-def _run_here(objective: Objective, assignment: Assignment, run_location: str) -> Generator[Event, None, None]:
+def _run_here(trainer: RunTrainer, assignment: Assignment, run_location: str) -> Generator[Event, None, None]:
     store = worker_store(run_location)
-    steps = _on_trial_thread(run_trial(objective, assignment, store))
-    if not objective.needs_workspace:
+    steps = _on_trial_thread(run_trial(trainer, assignment, store))
+    if not trainer.needs_workspace:
         with closing(steps):
             yield from filter(None, steps)
         return

@@ -13,7 +13,7 @@ from ray import tune
 from aro_cluster.driver.coordinator import OutOfTimeError
 from aro_cluster.driver.driver import Driver
 from aro_cluster.run.spec import MOST_SLOTS
-from aro_cluster.trainers import Objective
+from aro_cluster.trainers import RunTrainer
 from aro_cluster.tune.adapter import AdapterScheduler, AdapterSteps, TuneAdapter, placement_of
 from aro_cluster.tune.capacity import Capacity
 from aro_cluster.tune.cluster.preflight import Needs
@@ -34,7 +34,7 @@ _TUNE_SETTINGS = {
 
 def run_tuner(
     driver: Driver,
-    objective: Objective,
+    trainer: RunTrainer,
     address: str | None = None,
     on_step: Callable[[], None] = lambda: None,
     needs: Needs | None = None,
@@ -52,12 +52,12 @@ def run_tuner(
 
     with ray_started(address), _quiet_tune(), tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         capacity = stack.enter_context(
-            closing(Capacity(run, driver.lease, driver.log, driver.progress, objective, needs))
+            closing(Capacity(run, driver.lease, driver.log, driver.progress, trainer, needs))
         )
         stack.enter_context(suppress(OutOfTimeError))
         capacity.prepare(on_wait)
         adapter = TuneAdapter(driver.coordinator, driver.lease, driver.log, capacity, on_step)
-        function = tune.with_parameters(trainable, objective=objective, run_location=run.store.location)
+        function = tune.with_parameters(trainable, trainer=trainer, run_location=run.store.location)
         tune.Tuner(
             tune.with_resources(function, placement_of),
             tune_config=tune.TuneConfig(

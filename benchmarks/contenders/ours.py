@@ -1,4 +1,4 @@
-"""Our trials, through the objective and the trial function that `aro search` uses, checkpoints included."""
+"""Our trials, through the trainer and the trial function that `aro search` uses, checkpoints included."""
 
 import time
 import timeit
@@ -11,7 +11,7 @@ from aro_cluster.driver.trial import run_trial
 from aro_cluster.run.checkpoints import checkpoint_key
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.trainers import Assignment
-from aro_cluster.trainers.detector import DetectorObjective
+from aro_cluster.trainers.built_in import BuiltInTrainer
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset, write_shards
 from aro_datasets.storage.store import FolderStore
@@ -27,11 +27,11 @@ from contenders.job import Job, Outcome, Point
 class _Remembering:
     """Keeps the last trainer, whose weights are scored afterwards."""
 
-    def __init__(self, objective: DetectorObjective) -> None:
-        self.objective = objective
+    def __init__(self, built_in: BuiltInTrainer) -> None:
+        self._built_in = built_in
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> object:
-        training = self.objective.start(assignment, checkpoint)
+        training = self._built_in.start(assignment, checkpoint)
         self.trainer: Trainer = training.trainer
         return training
 
@@ -66,14 +66,14 @@ def main(job: Job) -> None:
     )
     store = FolderStore(Path(job.folder, "run"))
     shards = write_shards(open_dataset(job.data), FolderStore(Path(job.folder, "shards")))
-    objective = DetectorObjective(spec, store.location, shards.location, shards.manifest)
+    built_in = BuiltInTrainer(spec, store.location, shards.location, shards.manifest)
     ends = []
 
     def assignment(trial: int, length: int) -> Assignment:
         return Assignment(trial, 0, {"batch": job.batch}, length, spec.fitness, job.threads)
 
     def trials(lane: int) -> tuple[list[float], list[Point], Trainer]:
-        seconds, remembering = [], _Remembering(objective)
+        seconds, remembering = [], _Remembering(built_in)
         for length in job.lengths:
             began = time.time()
             *epochs, (total, event) = (
@@ -88,7 +88,7 @@ def main(job: Job) -> None:
         ]
         return seconds, curve, remembering.trainer
 
-    count = objective.trials_at_once(assignment(0, job.epochs), job.options.get("packed", 1))
+    count = built_in.trials_at_once(assignment(0, job.epochs), job.options.get("packed", 1))
     with ThreadPoolExecutor(count) as pool:
         others = [pool.submit(trials, lane) for lane in range(1, count)]
         seconds, curve, trainer = trials(0)

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from aro_cluster import cli
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.dataset.shards import open_dataset
 from aro_detector.config.settings import DEFAULT_CONFIDENCE, TrainOptions
 from gpu_check.results import OUT_OF_TIME

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from aro_cluster.cli import main
-from aro_cluster.trainers.detector import detector_space
+from aro_cluster.trainers.built_in import detector_space
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.host.machine import cores
 from support import invoke, write_files

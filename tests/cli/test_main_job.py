@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from aro_cluster.run.checkpoints import load_checkpoint
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.storage.store import open_store
 from support import ARO, aro, read_table, wait_for
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.storage.store import open_store
 from aro_datasets.text import to_yaml
 from clusters import Cluster, kill, new_mark

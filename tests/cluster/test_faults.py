@@ -15,7 +15,7 @@ import pytest
 
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.heartbeat import live_heartbeat
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from clusters import kill, marked
 from support import ARO, invoke, read_table, wait_for
 

@@ -8,7 +8,7 @@ from aro_cluster.driver import creation
 from aro_cluster.driver.capped_scores import refuse_capped_scores
 from aro_cluster.run.records import RunCreated
 from aro_datasets.dataset.shards import open_dataset
-from support import ToyObjective, invoke, new_run, play, write_files
+from support import ToyTrainer, invoke, new_run, play, write_files
 
 
 def squares(folder, count):
@@ -25,7 +25,7 @@ def test_only_an_old_run_on_crowded_images_cannot_go_on(tmp_path, count, old):
         creation, "RunCreated", lambda *given, **_: RunCreated(*given, limits_follow_data=not old)
     ):
         run = new_run(open_dataset(squares(tmp_path / "data", count)), tmp_path / "run", budget=2)
-    play(run, ToyObjective(tmp_path / "log"))
+    play(run, ToyTrainer(tmp_path / "log"))
     assert invoke("resume", tmp_path / "run").exit_code == 0
     if old and count > 100:
         assert "--from" in invoke("resume", tmp_path / "run", "--budget", 4).stderr

@@ -16,7 +16,7 @@ from aro_cluster.trainers import Assignment
 from aro_datasets.errors import AroError
 from aro_datasets.storage.store import open_store
 from aro_detector.config.settings import Fitness
-from support import ToyObjective, invoke, new_run, play
+from support import ToyTrainer, invoke, new_run, play
 
 ASSIGNMENT = Assignment(trial=4, seed=1, values={"mosaic": 0.6}, epochs=3, fitness=Fitness(), threads=1)
 
@@ -28,13 +28,13 @@ def complete(trial, fitness=0.5):
 
 @pytest.mark.parametrize(("damaged", "epochs"), [(False, [1, 2, 3]), (True, [1, 1, 2, 3])])
 def test_an_interrupted_trial_goes_on_from_a_sound_checkpoint(store, tmp_path, damaged, epochs):
-    objective = ToyObjective(tmp_path / "log")
-    next(run_trial(objective, ASSIGNMENT, store))
+    trainer = ToyTrainer(tmp_path / "log")
+    next(run_trial(trainer, ASSIGNMENT, store))
     if damaged:
         store.write(checkpoint_key(4), store.read(checkpoint_key(4))[:-1] + b"2")
-    first, *_, ended = run_trial(objective, ASSIGNMENT, store)
+    first, *_, ended = run_trial(trainer, ASSIGNMENT, store)
     assert ("000004.bin is damaged" in getattr(first, "text", ""), ended.resumed) == (damaged, not damaged)
-    assert [row[1] for row in objective.trained()] == epochs
+    assert [row[1] for row in trainer.trained()] == epochs
     assert [point["map50"] for point in ended.curve] == pytest.approx([0.2, 0.4, 0.6])
     assert ended.fitness == pytest.approx(0.1 * 0.6 + 0.9 * 0.3)
 
@@ -86,7 +86,7 @@ def test_a_reader_that_began_before_a_table_was_replaced_reads_the_old_rows(data
 def test_a_slow_checkpoint_upload_does_not_hold_up_the_training(tmp_path):
     store, uploaded = open_store(str(tmp_path / "run")), threading.Event()
     store.write = lambda key, data: uploaded.wait(60)
-    events = run_trial(ToyObjective(tmp_path / "log"), ASSIGNMENT, store)
+    events = run_trial(ToyTrainer(tmp_path / "log"), ASSIGNMENT, store)
     assert [next(events).epochs for _ in range(3)] == [1, 2, 3]
     assert any(thread.name.startswith("aro-checkpoint") for thread in threading.enumerate())
     uploaded.set()
@@ -126,10 +126,10 @@ def test_a_trial_is_never_blamed_for_lost_nodes(dataset, tmp_path):
 @pytest.mark.parametrize(("plateau", "trials"), [(5, 6), (0, 26)])
 def test_a_search_on_a_plateau_goes_to_its_proof(dataset, tmp_path, plateau, trials):
     run = play(
-        new_run(dataset, tmp_path / "run", budget=34, plateau=plateau), ToyObjective(tmp_path / "log", slope=0)
+        new_run(dataset, tmp_path / "run", budget=34, plateau=plateau), ToyTrainer(tmp_path / "log", slope=0)
     )
     assert (len(run.ranking), run.search.proof_runs, run.search.finished) == (trials, 8, True)
-    assert len(play(run, ToyObjective(tmp_path / "log", slope=0), budget=50).ranking) >= trials + 5
+    assert len(play(run, ToyTrainer(tmp_path / "log", slope=0), budget=50).ranking) >= trials + 5
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from aro_cluster.driver.lease import StopRequested
 from aro_cluster.results.status import current_status
 from aro_cluster.run import log
 from aro_cluster.run.heartbeat import heartbeat_key
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.run.submissions import Submission, submission_key
 from aro_datasets.errors import AroError
 from support import invoke, new_run, wait_for

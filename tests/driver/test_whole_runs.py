@@ -1,4 +1,4 @@
-"""Searches from the first trial to the export, with the real journal and a toy objective."""
+"""Searches from the first trial to the export, with the real journal and a toy trainer."""
 
 import itertools
 import json
@@ -12,10 +12,10 @@ from scipy import stats
 from aro_cluster.driver.coordinator import trial_seed
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.export import exported_settings
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_cluster.search.search import STRATEGIES
 from aro_datasets.errors import AroError
-from support import TWO_AXES, ToyObjective, invoke, new_run, play, read_table
+from support import TWO_AXES, ToyTrainer, invoke, new_run, play, read_table
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def start(dataset, tmp_path):
 
 @pytest.fixture
 def toy(tmp_path):
-    return ToyObjective(tmp_path / "log", noise=0.01)
+    return ToyTrainer(tmp_path / "log", noise=0.01)
 
 
 def rows(run):

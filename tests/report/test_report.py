@@ -15,7 +15,7 @@ from aro_cluster.report import charts, facts
 from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import conclusion_of
 from aro_datasets.dataset.shards import open_dataset
-from support import TWO_AXES, ToyObjective, invoke, new_run, play
+from support import TWO_AXES, ToyTrainer, invoke, new_run, play
 
 MARKUP = '<img src=x onerror="document.title=1"> 魚 $_{'
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -47,7 +47,7 @@ def finished(scenes, tmp_path_factory):
     shutil.copytree(scenes, folder / "data")
     (folder / "data/data.yaml").write_text(f"names: ['{MARKUP}', b, c]")
     run = new_run(open_dataset(str(folder / "data")), folder / "<b>run", budget=30, epochs=10, space=TWO_AXES)
-    return play(run, ToyObjective(folder / "log", {trial_seed(0, 3): "raise"}, noise=0.01))
+    return play(run, ToyTrainer(folder / "log", {trial_seed(0, 3): "raise"}, noise=0.01))
 
 
 def test_the_page_opens_with_the_answer_and_shows_names_as_text(browser, finished, tmp_path):
@@ -83,10 +83,10 @@ def test_the_hyperparameter_that_decides_the_score_matters_most(finished):
 @pytest.mark.parametrize(("budget", "slope"), [(12, 1), (50, 0)])
 def test_few_trials_or_pure_noise_show_no_importances(dataset, tmp_path, budget, slope):
     run = new_run(dataset, tmp_path / "run", budget=budget, space=TWO_AXES)
-    assert not facts.importance(play(run, ToyObjective(tmp_path / "log", noise=0.01, slope=slope)))
+    assert not facts.importance(play(run, ToyTrainer(tmp_path / "log", noise=0.01, slope=slope)))
 
 
-class Scored(ToyObjective):
+class Scored(ToyTrainer):
     """`score` gives the fitness from the assignment and the toy's own score."""
 
     def start(self, assignment, checkpoint):
@@ -97,9 +97,9 @@ class Scored(ToyObjective):
 
 
 def scored(dataset, folder, score):
-    objective = Scored(folder / "log", noise=0.01)
-    objective.score = score
-    return play(new_run(dataset, folder / "run", budget=20, space=TWO_AXES), objective)
+    trainer = Scored(folder / "log", noise=0.01)
+    trainer.score = score
+    return play(new_run(dataset, folder / "run", budget=20, space=TWO_AXES), trainer)
 
 
 def test_when_the_defaults_win_the_figures_and_the_curve_are_their_fresh_runs(browser, dataset, tmp_path):
@@ -132,14 +132,14 @@ def test_leaks_are_shown_as_text_above_the_figures(browser, dataset, tmp_path):
     run = new_run(dataset, tmp_path / "run")
     manifest = run.shards.manifest
     manifest = msgspec.structs.replace(manifest, summary=msgspec.structs.replace(manifest.summary, leaks=[MARKUP]))
-    play(run, ToyObjective(tmp_path / "log"), 6, shards=msgspec.structs.replace(run.shards, manifest=manifest))
+    play(run, ToyTrainer(tmp_path / "log"), 6, shards=msgspec.structs.replace(run.shards, manifest=manifest))
     page = page_of(browser, run.store.location, tmp_path / "page.html")
     assert page.locator(".leak:has(+ .figures)").all_inner_texts() == [MARKUP]
 
 
 @pytest.mark.parametrize(("events", "heading"), [(1, "No trial has completed"), (6, "unconfirmed")])
 def test_a_running_search_has_a_page(browser, dataset, tmp_path, events, heading):
-    run = play(new_run(dataset, tmp_path / "run"), ToyObjective(tmp_path / "log"), events)
+    run = play(new_run(dataset, tmp_path / "run"), ToyTrainer(tmp_path / "log"), events)
     with Driver(run):
         page = page_of(browser, tmp_path / "run", tmp_path / "page.html")
     assert heading in page.inner_text("h1")

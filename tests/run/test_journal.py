@@ -11,7 +11,7 @@ from aro_cluster.driver.driver import Driver
 from aro_cluster.run import heartbeat
 from aro_cluster.run.journal import TakenOverError
 from aro_cluster.run.records import TrialStarted
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError
 from aro_datasets.storage.store import open_store

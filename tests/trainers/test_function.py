@@ -9,8 +9,8 @@ import pytest
 from aro_cluster import api
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.creation import create_or_reopen
-from aro_cluster.run.state import Run
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.run.replay import Run
+from aro_cluster.trainers.kinds import trainer_of
 from aro_cluster.trainers.space import read_space
 from aro_cluster.trainers.specs import load_spec
 from aro_cluster.trainers.user_code import archive_of
@@ -53,7 +53,7 @@ def run_of(*arguments, **spec):
 )
 def test_a_function_may_return_or_yield_and_costs_a_full_training(module, tmp_path, body, scale, points):
     run = run_of(module, body, tmp_path, early_stop=False)
-    play(run, objective_of(run))
+    play(run, trainer_of(run))
     results = api.open_run(tmp_path / "run")
     trials = results.trials().to_pylist()
     assert [(row["fitness"], row["epochs"]) for row in trials] == [(scale * row["hp.x"], points) for row in trials]
@@ -78,9 +78,9 @@ def test_a_function_may_return_or_yield_and_costs_a_full_training(module, tmp_pa
 def test_a_broken_function_is_named_and_may_be_mended_until_it_has_a_result(module, tmp_path, body, cause):
     run = run_of(module, body, tmp_path)
     with pytest.raises(AroError, match=cause):
-        play(run, objective_of(run))
+        play(run, trainer_of(run))
     run, _, code = opened(module, "return values['x']", tmp_path)
-    play(run, dataclasses.replace(objective_of(run), code=code), events=3, code=code)
+    play(run, dataclasses.replace(trainer_of(run), code=code), events=3, code=code)
     assert Run.open(run.store.location).code == code
     with pytest.raises(AroError, match=f"code: {module}.py changed"):
         run_of(module, "return -values['x']", tmp_path)
@@ -92,8 +92,8 @@ def test_a_side_metric_that_is_not_finite_is_recorded_as_missing(module, tmp_pat
     loop = f"for _ in range(trial.first_epoch, 10): trial.save(b''); yield {result}"
     body = f"x, nan = values['x'], float('nan')\n    {loop}"
     run = run_of(module, body, tmp_path, early_stop=False)
-    play(run, objective_of(run), events=3)
-    run = play(Run.open(run.store.location), objective_of(run))
+    play(run, trainer_of(run), events=3)
+    run = play(Run.open(run.store.location), trainer_of(run))
     results = api.open_run(tmp_path / "run")
     assert run.ended[0].resumed
     assert set(results.trials()["status"].to_pylist()) == {"complete"}
@@ -103,8 +103,8 @@ def test_a_side_metric_that_is_not_finite_is_recorded_as_missing(module, tmp_pat
 
 def test_a_function_that_saves_nothing_starts_again(module, tmp_path):
     run = run_of(module, "yield from range(trial.first_epoch, trial.epochs)", tmp_path, budget=1)
-    play(run, objective_of(run), events=3)
-    run = play(Run.open(run.store.location), objective_of(run))
+    play(run, trainer_of(run), events=3)
+    run = play(Run.open(run.store.location), trainer_of(run))
     assert [point["fitness"] for point in run.ended[0].curve] == list(range(10))
 
 
@@ -167,6 +167,6 @@ def test_a_function_that_imports_torch_late_gives_no_result_beside_an_unusable_g
     monkeypatch.setattr("aro_detector.device.gpu.require_gpu", require_gpu)
     run = run_of(module, "import sys; sys.modules['torch'] = sys; yield 1.0", tmp_path)
     monkeypatch.delitem(sys.modules, "torch")
-    training = objective_of(run).start(defaults_assignment(run, 1, 1, gpu=True), None)
+    training = trainer_of(run).start(defaults_assignment(run, 1, 1, gpu=True), None)
     with pytest.raises(UnusableGpuError):
         next(training.epochs())

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from aro_cluster.search.space import Parameter
-from aro_cluster.trainers.detector import detector_space
+from aro_cluster.trainers.built_in import detector_space
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.errors import AroError
 from aro_datasets.text import to_yaml

@@ -10,14 +10,14 @@ from aro_cluster.driver.trial import run_trial
 from aro_cluster.results.export import export
 from aro_cluster.run.checkpoints import weights_key
 from aro_cluster.run.records import TrialEnded
-from aro_cluster.run.state import Run
-from aro_cluster.trainers.detector import DetectorObjective, _warm_data
-from aro_cluster.trainers.function import FunctionObjective
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.run.replay import Run
+from aro_cluster.trainers.built_in import BuiltInTrainer, _warm_data
+from aro_cluster.trainers.function import FunctionTrainer
+from aro_cluster.trainers.kinds import trainer_of
 from aro_cluster.trainers.specs import load_spec
 from aro_detector.training.hyp_file import load_train_settings
 from aro_detector.training.weights import Weights
-from support import ToyObjective, invoke, new_run, play
+from support import ToyTrainer, invoke, new_run, play
 
 
 def start(run, **values):
@@ -31,7 +31,7 @@ def test_trials_of_one_run_train_and_export_their_own_model_size_and_length(data
     run = new_run(dataset, tmp_path / "run", model="wbi-yolosf-n", imgsz=96, epochs=1, batch=8)
     for values in ({"model": "yolov5-n", "imgsz": 64, "epochs": 2}, {"model": "yolov5-n"}):
         assignment = replace(start(run, **values), record=None)
-        *_, ended = run_trial(objective_of(run), assignment, run.store)
+        *_, ended = run_trial(trainer_of(run), assignment, run.store)
         assert ended.status == "complete", ended.traceback
         assert [data.imgsz for data in _warm_data.values()] == [values.get("imgsz", 96)]
         run.record(ended)
@@ -48,7 +48,7 @@ def test_trials_of_one_run_train_and_export_their_own_model_size_and_length(data
 def test_the_budget_is_charged_the_trainers_cost_also_in_a_replay(dataset, tmp_path, monkeypatch):
     run, point = new_run(dataset, tmp_path, epochs=10), {"fitness": 0.5, "seconds": 1.0}
     with monkeypatch.context() as patch:
-        patch.setattr(DetectorObjective, "cost", lambda self, values, epochs: 4 * epochs)
+        patch.setattr(BuiltInTrainer, "cost", lambda self, values, epochs: 4 * epochs)
         usual, short = start(run), start(run, epochs=4)
     assert (bool(usual.stop_epochs), short.stop_epochs) == (True, ())
     run.record(TrialEnded(usual.trial, "failed", [point] * 2, 0))
@@ -58,11 +58,11 @@ def test_the_budget_is_charged_the_trainers_cost_also_in_a_replay(dataset, tmp_p
 
 def test_the_names_in_a_functions_space_are_never_options():
     spec = load_spec(None, {"trainer": "module:train", "epochs": 7})
-    settings = FunctionObjective.settings(spec, {"epochs": 2, "imgsz": "large", "model": 3})
+    settings = FunctionTrainer.settings(spec, {"epochs": 2, "imgsz": "large", "model": 3})
     assert (settings.epochs, settings.imgsz, settings.model) == (7, 640, "")
 
 
-class WithoutMap(ToyObjective):
+class WithoutMap(ToyTrainer):
     def start(self, assignment, checkpoint):
         training = super().start(assignment, checkpoint)
         epochs = training.epochs

@@ -16,8 +16,8 @@ import torch
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.trial import run_trial
 from aro_cluster.run.checkpoints import weights_key
-from aro_cluster.run.state import Run
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.run.replay import Run
+from aro_cluster.trainers.kinds import trainer_of
 from aro_cluster.trainers.specs import load_spec
 from aro_cluster.trainers.ultralytics_space import training_arguments, ultralytics_space
 from aro_datasets.dataset.shards import open_dataset
@@ -55,7 +55,7 @@ def learned_trial(scenes, tiny, tmp_path_factory):
     settings = tiny | {"imgsz": 128, "epochs": 25, "batch": 4, "space": space}
     run = new_run(open_dataset(str(source)), folder / "run", **settings)
     assignment = msgspec.structs.replace(defaults_assignment(run, 1, 1), scores_test=True)
-    *_, ended = run_trial(objective_of(run), assignment, run.store)
+    *_, ended = run_trial(trainer_of(run), assignment, run.store)
     return ended, run.store.read(weights_key(0))
 
 
@@ -93,7 +93,7 @@ def assert_same(trial, theirs):
 
 def test_trial_0_is_their_default_training_and_the_export_repeats_a_trial(dataset, tmp_path):
     run = new_run(dataset, tmp_path / "run", budget=2, **SMALL)
-    play(run, objective_of(run))
+    play(run, trainer_of(run))
     invoke("data", "yolo", dataset.location, tmp_path / "data")
     data, seed = f"data={tmp_path}/data/data.yaml", run.started[0].seed % 2**31
     default = yolo_train(tmp_path, data, "model=yolo11n.yaml", "imgsz=64", "epochs=3", "batch=8", f"seed={seed}")
@@ -112,8 +112,8 @@ def test_a_trial_from_a_weights_file_resumes(dataset, tmp_path, learned_trial):
     (start := tmp_path / "Start.pt").write_bytes(weights := learned_trial[1])
     run = new_run(dataset, tmp_path / "run", budget=1, model=str(start), **SMALL)
     start.unlink()
-    play(run, objective_of(run), events=1)
-    *progress, ended = run_trial(objective_of(run), defaults_assignment(run, 1, 1), run.store)
+    play(run, trainer_of(run), events=1)
+    *progress, ended = run_trial(trainer_of(run), defaults_assignment(run, 1, 1), run.store)
     assert ([each.epochs for each in progress], ended.status, ended.resumed) == ([2, 3], "complete", True)
     run.record(ended)
     invoke("export", tmp_path / "run", "-o", tmp_path / "best.yaml")
@@ -126,7 +126,7 @@ def test_a_trials_values_choose_its_model_and_size(dataset, tiny, tmp_path, monk
     process = mock.Mock(folder=tmp_path, **{"call.return_value": ("cpu", False)})
     monkeypatch.setattr("aro_cluster.trainers.ultralytics._Process", lambda threads: process)
     for values in ({}, {"model": "yolo11s.yaml", "imgsz": 96}):
-        objective_of(run).start(
+        trainer_of(run).start(
             msgspec.structs.replace(defaults_assignment(run, 1, 1), values=run.defaults | values), None
         )
     asked = [(call.args[1], call.args[2]["imgsz"], "model" in call.args[2]) for call in process.call.mock_calls]
@@ -168,7 +168,7 @@ def test_an_untested_release_is_refused_whatever_the_model(dataset, tmp_path, mo
     with pytest.raises(AroError, match=r"Ultralytics 8\.3\.0 is installed"):
         new_run(dataset, tmp_path / "other", model=str(tmp_path / "own.yaml"), **SMALL)
     with pytest.raises(AroError, match=r"Ultralytics 8\.3\.0 is installed"):
-        objective_of(run).check()
+        trainer_of(run).check()
     assert "Ultralytics 8.3.0 is installed" in invoke("resume", tmp_path / "run").stderr
     assert not Run.open(str(tmp_path / "run")).started
 
@@ -177,9 +177,9 @@ def test_a_trial_that_was_given_a_gpu_does_not_train_on_the_cpu(dataset, tmp_pat
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     run = new_run(dataset, tmp_path / "run", model=str(write(tmp_path / "own.yaml", "nc: 1")), **SMALL)
     with pytest.raises(UnusableGpuError):
-        objective_of(run).check(gpu=True)
+        trainer_of(run).check(gpu=True)
     with pytest.raises(UnusableGpuError):
-        objective_of(run).start(msgspec.structs.replace(defaults_assignment(run, 1, 1), gpu=True), None)
+        trainer_of(run).start(msgspec.structs.replace(defaults_assignment(run, 1, 1), gpu=True), None)
 
 
 # Its process loads this. Ultralytics then acts as on a GPU with 64 cores, until memory runs out.
@@ -223,7 +223,7 @@ def test_on_a_gpu_it_downloads_nothing_keeps_to_its_cores_and_reports_a_full_dev
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     with pytest.raises(MemoryError, match="no one has seen"):
-        next(objective_of(run).start(defaults_assignment(run, 2, 1), None).epochs())
+        next(trainer_of(run).start(defaults_assignment(run, 2, 1), None).epochs())
     assert (tmp_path / "notes").read_text() == "loaders 2 2 amp True\n"
 
 
@@ -256,7 +256,7 @@ def test_every_searched_hyperparameter_changes_the_training(scenes, tmp_path):
 
     def loss(values):
         assignment = msgspec.structs.replace(defaults_assignment(run, 1, 1), values=run.defaults | values)
-        return list(objective_of(run).start(assignment, None).epochs())[-1]["loss"]
+        return list(trainer_of(run).start(assignment, None).epochs())[-1]["loss"]
 
     usual = loss({})
     farthest = {

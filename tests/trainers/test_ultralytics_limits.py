@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from aro_cluster.driver.assignments import defaults_assignment
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.kinds import trainer_of
 from aro_cluster.trainers.ultralytics_process import use_limits
 from aro_datasets.dataset.shards import open_dataset
 from aro_detector.scoring.limits import Limits
@@ -53,7 +53,7 @@ def test_validation_and_test_get_their_own_limits(tmp_path):
         epochs=1,
         batch=2,
     )
-    training = objective_of(run).start(defaults_assignment(run, 1, 1), None)
+    training = trainer_of(run).start(defaults_assignment(run, 1, 1), None)
     list(training.epochs())
     assert torch.load(io.BytesIO(training.weights()), weights_only=False)["train_args"]["max_det"] == 320
     with mock.patch.object(training._process, "call", wraps=training._process.call) as call:

@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 
 from aro_cluster.driver.lease import Lease
 from aro_cluster.run.log import Log
-from aro_cluster.trainers import Objective
+from aro_cluster.trainers import RunTrainer
 from aro_cluster.tune.cluster import preflight
 from aro_cluster.tune.cluster.placing import cause_of, ready
 from aro_cluster.tune.cluster.preflight import Needs, Node, NodeReport
@@ -43,8 +43,8 @@ class Nodes:
     `needs` is None for the private Ray, whose one node is this machine and is not checked.
     """
 
-    def __init__(self, lease: Lease, log: Log, objective: Objective, needs: Needs | None) -> None:
-        self._lease, self._log, self._objective, self._needs = lease, log, objective, needs
+    def __init__(self, lease: Lease, log: Log, trainer: RunTrainer, needs: Needs | None) -> None:
+        self._lease, self._log, self._trainer, self._needs = lease, log, trainer, needs
         self._known: dict[str, Node] = {}
         self._checks: dict[str, _Check] = {}
         self._reports: dict[str, NodeReport] = {}
@@ -123,7 +123,7 @@ class Nodes:
                 self._take(node, self._unfinished(node, f"Its check hung for {_CHECK_SECONDS} s."))
             elif now > check.due:
                 assert self._needs
-                future = preflight.inspect(self.alive[node], self._needs, self._objective.check)
+                future = preflight.inspect(self.alive[node], self._needs, self._trainer.check)
                 self._checks[node] = _Check(now + _CHECK_SECONDS, future, check.failures)
 
     def _unfinished(self, node: str, problem: str) -> NodeReport:

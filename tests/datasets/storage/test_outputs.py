@@ -18,7 +18,7 @@ from aro_datasets.storage.markers import DEMO_MARKER, DEMO_NOTICE
 from aro_datasets.storage.outputs import OutputFolder
 from aro_datasets.storage.store import FolderStore
 from aro_datasets.synthetic import generate
-from support import ToyObjective, invoke, new_run, play, write_files
+from support import ToyTrainer, invoke, new_run, play, write_files
 
 
 def files(folder):
@@ -79,7 +79,7 @@ def test_outputs_inside_a_dataset_are_no_part_of_it(reef):
         assert predict(reef, reef / "val") == predict(reef, reef / "more/predictions") == 5
     write_files(reef, {"yolo/notes.md": "x", "val/notes.md": "x", f"demo/{DEMO_MARKER}": DEMO_NOTICE})
     generate(reef / "demo/images", 2, 2)
-    play(new_run(open_dataset(str(reef)), reef / "run", budget=2), ToyObjective(reef.parent / "log"))
+    play(new_run(open_dataset(str(reef)), reef / "run", budget=2), ToyTrainer(reef.parent / "log"))
     for form in ("aro", "json"):
         name = "best.json" if form == "json" else "best.yaml"
         assert invoke("export", reef / "run", "--format", form, "-o", reef / name).exit_code == 0
@@ -149,7 +149,7 @@ def test_a_half_written_yolo_folder_is_finished(reef, tmp_path, monkeypatch):
 
 
 def test_a_report_goes_through_links_and_pipes_and_spares_other_pages(dataset, tmp_path):
-    play(new_run(dataset, run := tmp_path / "run", budget=2), ToyObjective(tmp_path / "log"))
+    play(new_run(dataset, run := tmp_path / "run", budget=2), ToyTrainer(tmp_path / "log"))
     (tmp_path / "link").symlink_to(tmp_path / "page.html")
     assert invoke("report", run, "-o", tmp_path / "link").exit_code == 0
     assert "</html>" in (tmp_path / "page.html").read_text()

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from aro_cluster.driver.driver import Driver
-from aro_cluster.run.state import Run
+from aro_cluster.run.replay import Run
 from aro_datasets.dataset.yolo_folder import CachedYolo
 from aro_datasets.storage.cache import absolute_path_settings, cache_folder, make_room
 from aro_datasets.storage.store import FolderStore

@@ -19,7 +19,7 @@ from aro_cluster.tune.cluster.preflight import Needs, NodeReport
 from aro_cluster.tune.gpu_packings import GpuPackings
 from aro_cluster.tune.tuner import run_tuner
 from aro_datasets.errors import AroError
-from support import ToyObjective, new_run, wait_for
+from support import ToyTrainer, new_run, wait_for
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -47,7 +47,7 @@ def reports(monkeypatch):
 
 
 def capacity_of(driver, needs):
-    return Capacity(driver.run, driver.lease, driver.log, driver.progress, ToyObjective(None), needs)
+    return Capacity(driver.run, driver.lease, driver.log, driver.progress, ToyTrainer(None), needs)
 
 
 def decided(nodes):
@@ -60,7 +60,7 @@ def test_a_check_that_does_not_finish_is_no_pass(driver, needs, tmp_path, monkey
     monkeypatch.setattr(nodes_module, "_FIRST_PAUSE_SECONDS", 0.1)
     monkeypatch.setattr(nodes_module, "_CHECK_SECONDS", 2 if fault == "hang" else 100)
     with pytest.raises(AroError, match=problem):
-        run_tuner(driver, ToyObjective(tmp_path / "log", {"check": fault}), needs=needs)
+        run_tuner(driver, ToyTrainer(tmp_path / "log", {"check": fault}), needs=needs)
     assert (driver.progress.checked, driver.run.started) == (False, {})
 
 
@@ -69,7 +69,7 @@ def test_the_node_whose_torch_differs_from_the_others_is_set_aside(driver, needs
         reports.update({name: NodeReport(name, versions={"torch": each}) for name, each in versions.items()})
         return decided(nodes)
 
-    nodes = Nodes(driver.lease, driver.log, ToyObjective(None), needs)
+    nodes = Nodes(driver.lease, driver.log, ToyTrainer(None), needs)
     assert join(odd="2.13.0", a="2.12.0", b="2.12.0") == {"a", "b"}
     assert join(c="2.13.0", d="2.13.0", e="2.13.0", f="2.12.0") == {"a", "b", "f"}
     first = driver.log.lines[0][1]
@@ -79,7 +79,7 @@ def test_the_node_whose_torch_differs_from_the_others_is_set_aside(driver, needs
 
 def test_a_node_is_not_blamed_while_the_store_is_down_for_the_driver_too(driver, needs, reports, monkeypatch):
     monkeypatch.setattr(nodes_module, "_FIRST_PAUSE_SECONDS", 0)
-    nodes = Nodes(driver.lease, driver.log, ToyObjective(None), needs)
+    nodes = Nodes(driver.lease, driver.log, ToyTrainer(None), needs)
     with monkeypatch.context() as outage:
         outage.setattr(type(driver.lease), "store_answers", False)
         reports["late"] = NodeReport("late", ["It cannot read the data."], may_pass=True)
@@ -136,7 +136,7 @@ def test_a_look_takes_time_in_proportion_to_the_nodes(driver, needs, reports):
         assert len(decided(nodes)) == count
         return min(timeit.repeat(nodes.look, timer=time.thread_time, repeat=5, number=1))
 
-    nodes = Nodes(driver.lease, driver.log, ToyObjective(None), needs)
+    nodes = Nodes(driver.lease, driver.log, ToyTrainer(None), needs)
     few = seconds(100)
     assert seconds(1600) < 4 * 16 * few
 

@@ -11,12 +11,12 @@ from aro_cluster.driver import watchdog
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.coordinator import trial_seed
 from aro_cluster.driver.driver import Driver
-from aro_cluster.trainers.kinds import objective_of
+from aro_cluster.trainers.kinds import trainer_of
 from aro_cluster.tune.cluster.resources import Share, divide
 from aro_cluster.tune.gpu_hosts import GpuHosts, run_on_host
 from aro_cluster.tune.tuner import run_tuner
 from aro_datasets.errors import AroError
-from support import TWO_AXES, ToyObjective, new_run, read_table, wait_for
+from support import TWO_AXES, ToyTrainer, new_run, read_table, wait_for
 
 RESOURCES = '{"CPU": 2, "GPU": 2}'
 
@@ -38,10 +38,10 @@ def test_every_slot_fits_on_some_node(nodes, slots, share):
 
 
 def test_trials_get_a_gpu_whenever_there_is_one(ray_cluster, dataset, tmp_path):
-    objective = ToyObjective(tmp_path / "log", {"all": "wait for a second worker"})
+    trainer = ToyTrainer(tmp_path / "log", {"all": "wait for a second worker"})
     with Driver(new_run(dataset, tmp_path / "run", budget=4)) as driver:
-        run_tuner(driver, objective)
-    assert {gpus for *_, gpus in objective.trained()} == {"0", "1"}
+        run_tuner(driver, trainer)
+    assert {gpus for *_, gpus in trainer.trained()} == {"0", "1"}
 
 
 def test_a_larger_share_never_overfills_a_gpu():
@@ -49,18 +49,18 @@ def test_a_larger_share_never_overfills_a_gpu():
 
 
 def test_trials_packed_on_a_gpu_share_one_process(ray_cluster, dataset, tmp_path):
-    objective = ToyObjective(tmp_path / "log", {"all": "wait for two neighbours"}, packs=2)
+    trainer = ToyTrainer(tmp_path / "log", {"all": "wait for two neighbours"}, packs=2)
     with Driver(new_run(dataset, tmp_path / "run", budget=12)) as driver:
-        run_tuner(driver, objective)
+        run_tuner(driver, trainer)
     assert (driver.progress.slots, len(driver.run.complete)) == (4, 12)
-    assert sorted(gpus for _, gpus in {row[2:] for row in objective.trained()}) == ["0", "1"]
-    wait_for(lambda: not any(psutil.pid_exists(pid) for _, _, pid, _ in objective.trained()))
+    assert sorted(gpus for _, gpus in {row[2:] for row in trainer.trained()}) == ["0", "1"]
+    wait_for(lambda: not any(psutil.pid_exists(pid) for _, _, pid, _ in trainer.trained()))
 
 
 def test_a_stopped_trial_frees_its_place_on_the_gpu(ray_cluster, dataset, tmp_path):
-    objective = ToyObjective(tmp_path / "log")
+    trainer = ToyTrainer(tmp_path / "log")
     with Driver(new_run(dataset, tmp_path / "run", budget=16, epochs=12, space=TWO_AXES)) as driver:
-        run_tuner(driver, objective)
+        run_tuner(driver, trainer)
     ended = driver.run.ended.values()
     assert any(trial.status == "stopped" for trial in ended)
     assert len((tmp_path / "log.closed").read_text()) == len(ended)
@@ -68,9 +68,9 @@ def test_a_stopped_trial_frees_its_place_on_the_gpu(ray_cluster, dataset, tmp_pa
 
 def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, dataset, tmp_path):
     kinds = [None, "out of memory once", "out of memory", "raise", "exit once"]
-    objective = ToyObjective(tmp_path / "log", {trial_seed(0, trial): kind for trial, kind in enumerate(kinds)})
+    trainer = ToyTrainer(tmp_path / "log", {trial_seed(0, trial): kind for trial, kind in enumerate(kinds)})
     with Driver(new_run(dataset, tmp_path / "run", budget=5), slots=3) as driver:
-        run_tuner(driver, objective)
+        run_tuner(driver, trainer)
     trials = sorted(read_table(tmp_path / "run"), key=lambda row: row["trial"])
     assert [row["status"] for row in trials[:5]] == ["complete", "complete", "failed", "failed", "complete"]
     assert trials[2]["cause"] == "MemoryError: the GPU is full"
@@ -79,10 +79,10 @@ def test_a_packed_trial_gets_more_room_before_it_counts_as_failed(ray_cluster, d
 
 def test_a_trial_that_hangs_on_a_gpu_goes_on_in_a_new_process(ray_cluster, dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(watchdog, "_PACES", 1)  # Its slowest epoch includes the start of the GPU's host.
-    objective = ToyObjective(tmp_path / "log", {trial_seed(0, 0): "hang once"})
+    trainer = ToyTrainer(tmp_path / "log", {trial_seed(0, 0): "hang once"})
     with Driver(new_run(dataset, tmp_path / "run", budget=1, hang_time="2s"), slots=1) as driver:
-        run_tuner(driver, objective)
-    first, *_, last = (pid for _, _, pid, _ in objective.trained())
+        run_tuner(driver, trainer)
+    first, *_, last = (pid for _, _, pid, _ in trainer.trained())
     assert (driver.run.ended[0].status, first != last, psutil.pid_exists(first)) == ("complete", True, False)
 
 
@@ -92,19 +92,19 @@ def test_a_gpu_that_torch_cannot_use_stops_the_search_and_fails_no_trial(ray_clu
     run = new_run(dataset, tmp_path / "run", imgsz=64)
     refused = pytest.raises(AroError, match=r"cannot use the GPU(.|\n)*aro resume")
     with refused, Driver(run, slots=slots) as driver:
-        run_tuner(driver, objective_of(run))
+        run_tuner(driver, trainer_of(run))
     assert (list(run.started), run.ended) == ([0] if slots else [], {})
 
 
 def test_a_failed_measurement_is_logged_and_each_gpu_runs_one_trial(ray_cluster, dataset, tmp_path):
     with Driver(new_run(dataset, tmp_path / "run", budget=2)) as driver:
-        run_tuner(driver, ToyObjective(tmp_path / "log", {"packing": "capture failed"}))
+        run_tuner(driver, ToyTrainer(tmp_path / "log", {"packing": "capture failed"}))
     assert sum("RuntimeError: capture failed" in text for _, text in driver.log.lines) == 1
     assert (driver.progress.slots, len(driver.run.complete)) == (2, 2)
 
 
 def test_a_host_lets_go_of_a_trial_that_has_moved_and_is_replaced_after_a_failure(ray_cluster, dataset, tmp_path):
-    run, objective = new_run(dataset, tmp_path / "run"), ToyObjective(tmp_path / "log", {1: "raise"})
+    run, trainer = new_run(dataset, tmp_path / "run"), ToyTrainer(tmp_path / "log", {1: "raise"})
     left = []
 
     def relay(gpu, trial):
@@ -113,10 +113,10 @@ def test_a_host_lets_go_of_a_trial_that_has_moved_and_is_replaced_after_a_failur
             left.append(events := run_on_host(hosts.name, assignment))
             return [next(events), *(events if trial else [])]
 
-    with closing(GpuHosts(objective, run.store.location)) as hosts:
+    with closing(GpuHosts(trainer, run.store.location)) as hosts:
         relay("0", 0)  # It asks for no more, as if it had died.
         relay("1", 0)
         wait_for((tmp_path / "log.closed").exists, 20)
         assert [relay("0", trial)[-1].status for trial in (1, 2)] == ["failed", "complete"]
-    pids = {seed: pid for seed, _, pid, gpu in objective.trained() if gpu == "0"}
+    pids = {seed: pid for seed, _, pid, gpu in trainer.trained() if gpu == "0"}
     assert pids[0] == pids[1] != pids[2]

@@ -11,14 +11,14 @@ import msgspec
 
 from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment, Objective, StartingFile, Values
+from aro_cluster.trainers import Assignment, RunTrainer, StartingFile, Values
 from aro_cluster.trainers.space import SpaceAndDefaults, read_space
 from aro_datasets.dataset.shards import ShardedDataset
 from aro_datasets.schema import Summary
 from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.settings import TrainOptions, TrainSettings
-from aro_detector.config.settings_file import with_model_of_weights
+from aro_detector.training.starting_weights import with_model_of_weights
 
 if TYPE_CHECKING:
     from aro_detector.data.loading import TrainingData
@@ -30,7 +30,7 @@ _loading = threading.Lock()
 
 
 def detector_space(spec: RunSpec) -> SpaceAndDefaults:
-    return read_space(spec.space, hyperparameters_of(DetectorObjective.settings(spec).architecture))
+    return read_space(spec.space, hyperparameters_of(BuiltInTrainer.settings(spec).architecture))
 
 
 @dataclass
@@ -73,7 +73,7 @@ class _DetectorTraining:
         return score_split(self.trainer.weights(), self.dataset, "test") if test and test.boxes else None
 
 
-class DetectorObjective(Objective):
+class BuiltInTrainer(RunTrainer):
     """Trains aro's own detectors, in the worker's process."""
 
     options_type = TrainOptions
@@ -91,7 +91,7 @@ class DetectorObjective(Objective):
 
     @staticmethod
     def starting_file(spec: RunSpec) -> StartingFile | None:
-        options: TrainOptions = DetectorObjective.settings(spec)
+        options: TrainOptions = BuiltInTrainer.settings(spec)
         if not (options.weights or options.backbone):
             return None
         from aro_detector.training.starting_weights import starting_weights
