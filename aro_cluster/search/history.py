@@ -43,8 +43,6 @@ class Proposal(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """A trial's score at one stage."""
-
     row: int
     stage: int
     score: float

@@ -149,7 +149,6 @@ class Search:
         return Candidate(self.started, rabbit, None, move, tuple(position.tolist()), exact)
 
     def start(self, candidate: Candidate) -> None:
-        """Records that a trial has begun."""
         if candidate.move == "proof":
             self._start_proof_run(candidate)
         else:

@@ -40,8 +40,6 @@ class Annotation:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One image with its labels."""
-
     name: str
     image: bytes
     """The user's file, unchanged."""

@@ -29,8 +29,6 @@ _CRC_RESIDUE = 0x2144DF1C
 
 
 class _Row(msgspec.Struct, array_like=True):
-    """One image's entry in the index."""
-
     size: tuple[int, int]
     original_size: tuple[int, int]
     boxes: bytes

@@ -55,8 +55,6 @@ class Links(NamedTuple):
 
 
 class Relations:
-    """The relations within one list of images."""
-
     def __init__(self, images: Sequence[CheckedImage]) -> None:
         self._pictures = Thumbnails(image.thumbnail for image in images)
         first, second = _random_pairs(len(images))

@@ -25,18 +25,15 @@ from aro_datasets.storage.user_files import UserFiles
 
 
 class Medium(NamedTuple):
-    """An image or video file."""
-
     path: Path
     name: str
     """Relative to the source."""
 
     @property
     def is_video(self) -> bool:
-        suffix = self.path.suffix.lower()
-        return (
-            suffix in VIDEO_SUFFIXES if suffix in MEDIA_SUFFIXES else starts_as_video(read_head(self.path) or b"")
-        )
+        if (suffix := self.path.suffix.lower()) in MEDIA_SUFFIXES:
+            return suffix in VIDEO_SUFFIXES
+        return starts_as_video(read_head(self.path) or b"")
 
     @property
     def copy_name(self) -> str:

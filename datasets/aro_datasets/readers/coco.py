@@ -147,8 +147,6 @@ def _key(id_: _Id) -> str:
 
 
 class _File:
-    """One parsed and checked COCO file."""
-
     def __init__(self, path: Path, findings: Findings) -> None:
         self.path, self._findings = path, findings
         try:

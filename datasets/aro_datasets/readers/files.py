@@ -103,7 +103,6 @@ def as_path(text: str) -> Path:
 
 
 def split_folder(folder: Path, split: str) -> Path | None:
-    """Finds the subfolder that is named as this split."""
     if exact := child(folder, *SPLIT_NAMES[split]):
         return exact
     named = [path for path in subfolders(folder) if split_named(path.name) == split]

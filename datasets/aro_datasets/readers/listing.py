@@ -15,8 +15,6 @@ ReadBoxes = Callable[[int, int], Iterable[RawBox]]
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """An image, and the function that reads its boxes."""
-
     image: Path
     read_boxes: ReadBoxes
 

@@ -61,9 +61,6 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "without", self.architecture.without)
-        self.refuse_odd_size()
-
-    def refuse_odd_size(self) -> None:
         if self.imgsz % MAX_STRIDE:
             nearest = round(self.imgsz / MAX_STRIDE) * MAX_STRIDE
             raise AroError(f"imgsz must be a multiple of {MAX_STRIDE}. The nearest to {self.imgsz} is {nearest}.")

@@ -90,8 +90,6 @@ class ImageSource:
 
 
 class Images(NamedTuple):
-    """The images of the two splits that a training uses."""
-
     train: ImageSource
     val: ImageSource
 

@@ -21,8 +21,6 @@ _NO_DRIVER = (
 
 
 class Gpu(NamedTuple):
-    """A GPU as NVIDIA's driver describes it."""
-
     name: str
     capability: tuple[int, int]
     memory: int

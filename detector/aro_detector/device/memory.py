@@ -21,9 +21,7 @@ def as_memory_error() -> Iterator[None]:
     try:
         yield
     except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
-        if (
-            isinstance(error, torch.AcceleratorError)
-            and getattr(error, "error_code", 0) != _CUDA_ALLOCATION_FAILED
-        ):
+        code = getattr(error, "error_code", 0)
+        if isinstance(error, torch.AcceleratorError) and code != _CUDA_ALLOCATION_FAILED:
             raise
         raise MemoryError(f"Use a smaller --batch or --imgsz, or a smaller model. {error}") from None

@@ -43,8 +43,6 @@ class EngineSpec(NamedTuple):
 
 
 class Epoch(NamedTuple):
-    """The results of one epoch."""
-
     loss: float
     """NaN also when the weights are no longer finite."""
     found: Tensor
@@ -147,15 +145,14 @@ class Engine:
         progress = (number + (torch.arange(len(plan.rows)) + 0.5) / len(plan.rows)) / settings.epochs
         device = self.spec.runtime.device
         inputs = zip(*(each.to(device) for each in (plan.rows, plan.pastes, plan.draws, progress)), strict=True)
+        targets = self._rows, self._pastes, self._draws, self._progress
         step, taken = self._steps[settings.hyperparameters["optimizer"]], 0
         self._loss_sum.zero_()
         for steps in self._augment.load_blocks(self._images.train, plan.blocks[:blocks], self._lane):
             for _ in range(steps):
                 if cancelled.is_set():
                     raise CancelledError
-                for target, source in zip(
-                    (self._rows, self._pastes, self._draws, self._progress), next(inputs), strict=True
-                ):
+                for target, source in zip(targets, next(inputs), strict=True):
                     target.copy_(source)
                 step()
             taken += steps

@@ -33,8 +33,8 @@ class Architecture(msgspec.Struct, frozen=True):
     backbone: str | None = None
 
     def __post_init__(self) -> None:
-        if not any(family.has_model(self.model) for family in FAMILIES):
-            known = [name for family in FAMILIES for name in family.model_names]
+        known = [name for family in FAMILIES for name in family.model_names]
+        if self.model not in known:
             _refuse_ultralytics(self.model, known)
             refuse_unknown([self.model], known, "model")
         without = tuple(sorted({part.lower() for part in self.without}))
@@ -46,7 +46,7 @@ class Architecture(msgspec.Struct, frozen=True):
 
     @property
     def family(self) -> Family:
-        return next(family for family in FAMILIES if family.has_model(self.model))
+        return next(family for family in FAMILIES if self.model in family.model_names)
 
     @property
     def parts(self) -> frozenset[str]:

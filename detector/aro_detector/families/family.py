@@ -25,9 +25,6 @@ class Family(ABC):
     onnx_outputs = "boxes and scores"
     """What an ONNX model gives, in words for the user."""
 
-    def has_model(self, model: str) -> bool:
-        return model in self.model_names
-
     def parts(self, model: str) -> tuple[str, ...]:
         """What `--without` can switch off in a model."""
         return ()

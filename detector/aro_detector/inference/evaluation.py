@@ -35,8 +35,6 @@ _SWAY = 0.05
 
 
 class ClassScores(Scores, frozen=True):
-    """The scores and curves of one class."""
-
     name: str
     boxes: int
     curves: Curves

@@ -17,13 +17,7 @@ from aro_datasets.synthetic import generate
 from aro_detector.config.settings import TrainSettings
 from aro_detector.data.loading import TrainingData
 from aro_detector.device.gpu import installed_gpus
-from aro_detector.engine.runtime import (
-    Runtime,
-    configure_torch,
-    device_name,
-    training_device,
-    wished_mode,
-)
+from aro_detector.engine.runtime import Runtime, configure_torch, device_name, training_device, wished_mode
 from aro_detector.training.self_check.cache import check_device
 from aro_detector.training.startup import runtime_of
 from aro_detector.training.trainer import Trainer
@@ -32,8 +26,6 @@ _TIMED_SECONDS = 2
 
 
 class Device(msgspec.Struct, frozen=True):
-    """A CPU or GPU, as `aro doctor` lists it."""
-
     name: str
     memory: int | None = None
     capability: str | None = None

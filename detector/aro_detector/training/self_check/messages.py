@@ -24,7 +24,5 @@ class Probe(msgspec.Struct, frozen=True):
 
 
 class Failure(NamedTuple):
-    """Why a probe gave no figures."""
-
     cause: str
     out_of_memory: bool = False

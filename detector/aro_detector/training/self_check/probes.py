@@ -40,8 +40,6 @@ _OTHER: dict[str, object] = {"batch": _BATCH, "optimizer": "sgd", "mosaic": 0.0}
 
 
 class Prober:
-    """Runs probes on one generated dataset."""
-
     def __init__(self, dataset: Dataset) -> None:
         self._data = cache(lambda device: TrainingData(dataset, _IMGSZ, torch.device(device)))
         self._start = cache(lambda architecture: _settled_weights(architecture, self._data("cpu")))
@@ -50,15 +48,14 @@ class Prober:
     def run(self, probe: Probe) -> Figures:
         checked = self._trainer(probe, _CHECKED)
         before = checked.stored_state()
+        other = _other_values(probe.architecture)
         if probe.packed:
-            with _training_beside(
-                self._trainer(probe, _other_values(probe.architecture), seed=1, epochs=MOST_EPOCHS)
-            ):
+            with _training_beside(self._trainer(probe, other, seed=1, epochs=MOST_EPOCHS)):
                 list(checked.epochs())
         else:
             if probe.mode.graphs or probe.mode.compiled:
                 # As in a search, the engine has served another trial, whose values it must not have kept.
-                list(self._trainer(probe, _other_values(probe.architecture), seed=1).epochs())
+                list(self._trainer(probe, other, seed=1).epochs())
             list(checked.epochs())
         if (runtime := checked.runtime).compiled != probe.mode.compiled:
             raise RuntimeError(runtime.reasons[-1])
