@@ -1,6 +1,7 @@
 """Takes a run over, and leaves it in order."""
 
 import socket
+import threading
 import time
 import uuid
 from contextlib import nullcontext, suppress
@@ -75,10 +76,12 @@ class Driver:
         self.lease = Lease(run, self.record, self.progress)
         self.coordinator = Coordinator(run, self.log, self.progress)
         self._publisher = Publisher(run, self.record, self.log)
+        self._leaving = threading.Event()
+        loops = self.lease.keep_renewing, self._publisher.keep_writing
+        self._threads = [threading.Thread(target=loop, args=[self._leaving], daemon=True) for loop in loops]
 
     @classmethod
     def as_submitted(cls, location: str, driver_id: str) -> Self:
-        """Makes the driver that a submission in the run asks for."""
         run = Run.open(location)
         if not (submission := read_submission(run.store, driver_id)):
             raise AroError("The search was stopped before its job began.")
@@ -100,16 +103,18 @@ class Driver:
         self.lease.take()
         if not self.run.ended:  # Readers find the tables from the start. Large ones must not delay a resume.
             self._publisher.write_results()
-        self.lease.start()
-        self._publisher.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error:
             self.run.store.stop_waiting()
+        self._leaving.set()
         # After an error, a store that is down must neither hold up the exit nor hide the cause.
-        stopped = [part.stop(_LEAVING_SECONDS if error else None) for part in (self.lease, self._publisher)]
-        if all(stopped) or self.lease.store_answers:
+        for thread in self._threads:
+            thread.join(_LEAVING_SECONDS if error else None)
+        if self.lease.store_answers or not any(thread.is_alive() for thread in self._threads):
             with suppress(StoreError) if error else nullcontext():
                 if error:
                     self._write_ending(error)

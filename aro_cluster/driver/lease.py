@@ -29,7 +29,6 @@ class StopRequested(KeyboardInterrupt):
 
 
 def refuse_second_driver(run: Run) -> None:
-    """Raises if the run's last driver still lives."""
     if run.driver and live_heartbeat(run.store, run.driver):
         raise AroError(
             f"{run.store.location} is being run by process {run.driver.pid} on {run.driver.host}. If that has "
@@ -38,14 +37,12 @@ def refuse_second_driver(run: Run) -> None:
 
 
 class Lease:
-    """Claims a run for a driver. Its thread then writes `progress` as the heartbeat, and looks for `aro stop`."""
+    """Claims a run for a driver, and shows others that the driver lives."""
 
     def __init__(self, run: Run, driver: DriverStarted, progress: Progress) -> None:
         self._run, self._store, self._driver, self._progress = run, run.store, driver, progress
         self._written = self._answered = -math.inf
         self._outage: StoreError | None = None
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_renewing, daemon=True)
         self.stop_requested = False
 
     @property
@@ -68,21 +65,12 @@ class Lease:
         if previous:
             self._erase(previous)
 
-    def start(self) -> None:
-        self._thread.start()
-
     def check(self) -> None:
         """Raises if the driver has been asked to stop, or has lost the store."""
         if self.stop_requested:
             raise StopRequested
         if self._outage:
             raise self._outage
-
-    def stop(self, seconds: float | None) -> bool:
-        """Ends the thread. Returns whether it ended in time."""
-        self._stopping.set()
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
 
     def release(self) -> None:
         """Shows others that the driver has gone."""
@@ -96,8 +84,9 @@ class Lease:
         self._written, self._progress.changed = time.monotonic(), False
         self._store.write(heartbeat_key(self._driver), msgspec.json.encode(self._progress.heartbeat()))
 
-    def _keep_renewing(self) -> None:
-        while not self._stopping.wait(_POLL_SECONDS):
+    def keep_renewing(self, leaving: threading.Event) -> None:
+        """Writes the progress as the heartbeat, and looks for `aro stop`, until `leaving` is set."""
+        while not leaving.wait(_POLL_SECONDS):
             try:
                 self.stop_requested |= self._store.read_optional(stop_key(self._driver)) is not None
                 self._answered = time.monotonic()

@@ -18,23 +18,13 @@ _PAUSE_PER_WORK = 10
 
 
 class Publisher:
-    """Writes whatever has changed, on request and from a thread of its own."""
+    """Writes whatever has changed, on request and from the thread that runs `keep_writing`."""
 
     def __init__(self, run: Run, driver: DriverStarted, log: Log) -> None:
         self._run, self._driver, self._log = run, driver, log
         self._tables: Tables | None = None
         self._trials_written, self._lines_written, self._log_key = -1, 0, ""
-        self._stopping, self._writing_results = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._keep_writing, daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def stop(self, seconds: float | None) -> bool:
-        """Ends the thread. Returns whether it ended in time."""
-        self._stopping.set()
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
+        self._writing_results = threading.Lock()
 
     def write_log(self) -> None:
         if (lines := len(self._log.lines)) != self._lines_written:
@@ -54,9 +44,9 @@ class Publisher:
             prune(run.store, ended, kept)
             self._trials_written = len(ended)
 
-    def _keep_writing(self) -> None:
+    def keep_writing(self, leaving: threading.Event) -> None:
         pause = 0.0
-        while not self._stopping.wait(pause):
+        while not leaving.wait(pause):
             began = time.thread_time()
             with suppress(StoreError):
                 self.write_log()
