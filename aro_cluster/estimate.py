@@ -60,9 +60,8 @@ def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
     kind = trainer_kind(spec)
     share = min(_SAMPLED_IMAGES / dataset.summary.splits["train"].images, 1.0) if kind.needs_data else 1.0
     with tempfile.TemporaryDirectory() as folder:
-        run = create_or_reopen(
-            spec, dataset if share == 1 else _Sampled(dataset, share), FolderStore(Path(folder))
-        ).run
+        sampled = dataset if share == 1 else _Sampled(dataset, share)
+        run = create_or_reopen(spec, sampled, FolderStore(Path(folder))).run
         parameters, defaults = kind.space(spec, dataset.summary)
         on_cpus = divide([{"CPU": cores()}], spec.slots)
         device, on_gpu, epoch_seconds = _time_an_epoch(run, on_cpus.threads)
@@ -76,11 +75,8 @@ def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
 
 def _time_an_epoch(run: Run, threads: int) -> tuple[str, bool, float]:
     """Trains the defaults briefly. Returns the device, whether it is a GPU, and the last epoch's seconds."""
-    trainer = trainer_of(run)
-    assignment = msgspec.structs.replace(
-        defaults_assignment(run, threads, 1), epochs=trainer.timed_epochs, repeats=1
-    )
-    training = trainer.start(assignment, None)
+    trainer, defaults = trainer_of(run), defaults_assignment(run, threads, 1)
+    training = trainer.start(msgspec.structs.replace(defaults, epochs=trainer.timed_epochs, repeats=1), None)
     with closing(training.epochs()) as points:
         moments = [time.monotonic(), *(time.monotonic() for _ in points)]
     return training.hardware.device, training.on_gpu, (moments[-1] - moments[-2]) if len(moments) > 1 else 0.0

@@ -7,7 +7,6 @@ from typing import Any, TypeVar, get_args
 import click
 import msgspec
 
-from aro_cluster.run.spec import RunSpec
 from aro_detector.config.hyperparameters import HYPERPARAMETERS
 from aro_detector.config.settings import TrainOptions
 
@@ -40,11 +39,6 @@ def flags_of(*kinds: type[msgspec.Struct], without: Container[str] = ()) -> Call
     return decorate
 
 
-def spec_flags(command: Command) -> Command:
-    """The flags of a search's spec. Our own trainer's options include those of the others."""
-    return flags_of(TrainOptions, RunSpec)(command)
-
-
 def splitting_flags(command: Command) -> Command:
     """--group and --resplit, for a command that has no other settings."""
     for field in msgspec.structs.fields(TrainOptions):
@@ -54,7 +48,6 @@ def splitting_flags(command: Command) -> Command:
 
 
 def given(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that the user gave."""
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
 

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aro_cluster.cli.options import EXISTING_FILE, Command, run_argument, spec_flags
+from aro_cluster.cli.options import EXISTING_FILE, Command, flags_of, run_argument
 from aro_cluster.display.output import note, result
 from aro_cluster.run.formatting import duration
+from aro_cluster.run.spec import RunSpec
+from aro_detector.config.settings import TrainOptions
 
 if TYPE_CHECKING:
     from aro_cluster.api import Results
@@ -21,7 +23,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Return once the cl
 
 def _search_options(command: Command) -> Command:
     for option in (
-        spec_flags,
+        flags_of(TrainOptions, RunSpec),  # Our own trainer's options include those of the others.
         click.option("--out", metavar="RUN", help="A folder or s3:// prefix for the run.  [required]"),
         click.option("--data", metavar="SRC", help="A dataset or shards. Only a function can do without."),
         click.argument("spec_file", metavar="[SPEC.yaml]", required=False, type=EXISTING_FILE),
@@ -108,7 +110,6 @@ def _required(out: str | None) -> str:
 
 
 def _run(to_its_end: Callable[[], "Results"]) -> None:
-    """Runs a search, and prints its status."""
     from aro_cluster.display.status import status_lines
     from aro_cluster.driver.lease import StopRequested
 

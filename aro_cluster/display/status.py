@@ -13,7 +13,6 @@ _WIDTH = 110
 
 
 def status_lines(status: Status) -> list[str]:
-    """The text of `aro status`."""
     lines = [f"Run       {status.run} ({status.state})", *progress_lines(status)]
     lines += [f"Problem   trial {each.trial} {each.status}: {each.cause}" for each in status.problems[-_LISTED:]]
     for label, text in {

@@ -30,8 +30,6 @@ _WEIGHTS_FOLDER, _CODE_FOLDER = "weights", "code"
 
 
 class Opened(NamedTuple):
-    """A run, with the dataset and the code that this command has given it."""
-
     run: Run
     shards: Shards
     code: str | None

@@ -118,16 +118,11 @@ def _curves(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
     curves = {
         trial.trial: line([point["fitness"] for point in trial.curve]) for trial in searched(run) if trial.curve
     }
+    dense = _is_dense(run)
     for status, colour in (("stopped", _PALE), ("complete", "#7fb0d8")):
         if lines := [curve for trial, curve in curves.items() if run.ended[trial].status == status]:
             axes.add_collection(
-                LineCollection(
-                    lines,
-                    colors=colour,
-                    linewidths=0.8,
-                    label=status.capitalize(),
-                    rasterized=_is_dense(run),
-                )
+                LineCollection(lines, colors=colour, linewidths=0.8, label=status.capitalize(), rasterized=dense)
             )
     for trials, colour, label in zip(
         compared(run, conclusion), (_GREY, _ORANGE), ("Defaults", "Recommended"), strict=True

@@ -123,7 +123,6 @@ def moves(run: Run) -> dict[str, float]:
 
 
 def table(run: Run) -> tuple[list[str], list[list[Any]]]:
-    """The heads and the rows of the table of all trials."""
     heads = {name: _HEADS.get(name, name) for name in _COLUMNS}
     heads |= {f"hp.{each.name}": each.name for each in run.search.space.parameters}
     rows = [trial_row(run, trial) | {"seconds": round(trial.seconds)} for _, trial in sorted(run.ended.items())]

@@ -73,7 +73,6 @@ def weights_to_keep(run: Run) -> set[int]:
 
 
 def mean_curve(run: Run, trials: Sequence[int]) -> list[float]:
-    """The trials' mean fitness after each epoch."""
     curves = [[point["fitness"] for point in run.ended[trial].curve] for trial in trials]
     return list(map(mean, zip(*curves, strict=False)))
 

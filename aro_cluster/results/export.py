@@ -16,8 +16,6 @@ FORMS = (*dict.fromkeys(kind.export_format for kind in KINDS), "json")
 
 
 class Export(NamedTuple):
-    """The exported file's text, and a summary for the user."""
-
     text: str
     summary: str
 

@@ -20,8 +20,6 @@ Phase = Literal["submitted", "running", "interrupted", "out of time", "finished"
 
 
 class Score(msgspec.Struct, frozen=True):
-    """The scores in a complete trial's row."""
-
     trial: int
     fitness: float
     map50: float | None

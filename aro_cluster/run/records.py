@@ -35,8 +35,6 @@ class Hardware(msgspec.Struct, frozen=True):
 
 
 class Shards(msgspec.Struct, frozen=True):
-    """Where the run's dataset is, and what it holds."""
-
     location: str | None
     """None for the run's own `data` folder, wherever the run is moved to."""
     manifest: Manifest

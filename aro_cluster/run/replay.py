@@ -88,7 +88,6 @@ class Run:
         return run
 
     def record(self, record: Record) -> None:
-        """Writes the record to the journal, and then applies it."""
         self._journal.append(record)
         with self.lock:
             self._apply(record)

@@ -40,15 +40,8 @@ class _DetectorTraining:
 
     @property
     def hardware(self) -> Hardware:
-        runtime = self.trainer.runtime
-        return Hardware(
-            runtime.device_name,
-            runtime.threads,
-            runtime.precision,
-            runtime.compiled,
-            runtime.mode,
-            runtime.reasons,
-        )
+        used = self.trainer.runtime
+        return Hardware(used.device_name, used.threads, used.precision, used.compiled, used.mode, used.reasons)
 
     @property
     def on_gpu(self) -> bool:

@@ -168,17 +168,15 @@ class UltralyticsTrainer(RunTrainer):
         model = exported["model"]
         if output and (key := self.key_of_model(model)) and (output.is_file() or not output.exists()):
             model = str(_copy_beside(output, Path(model).name, fetch(open_store(self.run_location), key)))
-        arguments = training_arguments(
-            *(exported[name] for name in ("hyperparameters", "epochs", "imgsz", "seed"))
-        )
+        values = exported["hyperparameters"]
+        arguments = training_arguments(values, exported["epochs"], exported["imgsz"], exported["seed"])
+        workers = loaders(trial.hardware[-1].threads)
         last = trial.curve[-1]
         resumed = " It was resumed from a checkpoint, so a repeat will differ a little." if trial.resumed else ""
         return (
             f"# {summary}\n# Trial {trial.trial} ended at mAP50-95 {last['map50_95']:.5f} by COCO's rules, and "
             f"{last['ultralytics_map50_95']:.5f} by Ultralytics' own.{resumed}\n"
-        ) + to_yaml(
-            {"task": "detect", "model": model, **arguments, "workers": loaders(trial.hardware[-1].threads)}
-        )
+        ) + to_yaml({"task": "detect", "model": model, **arguments, "workers": workers})
 
     def training_command(self, file: str) -> str:
         return f"yolo train {shlex.quote(f'cfg={file}')} data=DATA.yaml"

@@ -237,8 +237,6 @@ class AdapterScheduler(FIFOScheduler):
 
 
 class AdapterSteps(tune.Callback):
-    """Gives the adapter its turn after each of Tune's steps."""
-
     def __init__(self, adapter: TuneAdapter) -> None:
         self._adapter = adapter
 

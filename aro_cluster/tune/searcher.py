@@ -119,14 +119,10 @@ class MemorySearch:
         epoch, score = int(result[self._time_attr]), self._score(result)
         if epoch >= search.epochs:
             return False
+        if score is None or result.get(DONE):  # The last result of a trainable is final, however early.
+            return True
         for stop_epoch in search.stop_epochs:
-            # The last result of a trainable that has ended is final, however early.
-            if (
-                stop_epoch <= epoch
-                and score is not None
-                and not result.get(DONE)
-                and search.awaits(trial, stop_epoch)
-            ):
+            if stop_epoch <= epoch and search.awaits(trial, stop_epoch):
                 search.observe(trial, stop_epoch, score)
                 if not search.goes_on(trial, stop_epoch):
                     search.tell(self._trials.pop(trial_id), None, epoch, stopped=True)

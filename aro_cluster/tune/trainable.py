@@ -42,7 +42,6 @@ def _report(message: Message) -> None:
 
 
 def message_in(result: Mapping[str, Any]) -> Message:
-    """Reads a worker's message from the result that Tune delivers."""
     return msgspec.json.decode(result["message"], type=_KINDS[result["kind"]])
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from unittest import mock
 
 from ray import tune
@@ -51,9 +51,8 @@ def run_tuner(
         on_step()
 
     with ray_started(address), _quiet_tune(), tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        capacity = stack.enter_context(
-            closing(Capacity(run, driver.lease, driver.log, driver.progress, trainer, needs))
-        )
+        capacity = Capacity(run, driver.lease, driver.log, driver.progress, trainer, needs)
+        stack.callback(capacity.close)
         stack.enter_context(suppress(OutOfTimeError))
         capacity.prepare(on_wait)
         adapter = TuneAdapter(driver.coordinator, driver.lease, driver.log, capacity, on_step)

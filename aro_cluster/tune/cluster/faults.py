@@ -32,7 +32,6 @@ class Damaged(msgspec.Struct, frozen=True):
 
 
 def fault_of(error: StoreError | UnusableGpuError) -> NodeFault | Damaged:
-    """Turns an error on this node into a message for the driver."""
     if isinstance(error, DamagedObjectError):
         return Damaged(error.location, error.key, str(error))
     return NodeFault(ray.get_runtime_context().get_node_id(), str(error), isinstance(error, StoreError))

@@ -44,8 +44,6 @@ class Needs:
 
 @dataclass
 class NodeReport:
-    """What the check of one node found."""
-
     name: str
     problems: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
