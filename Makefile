@@ -1,16 +1,27 @@
 PYTHON ?= python3
+WORKERS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test lint
+# Spinning OpenMP threads would take the cores from the other worker.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+.PHONY: install demo test test-all bytecode lint
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/aro demo
 
-test: .venv/.installed-dev
-	$(BIN)/pytest
+test: bytecode
+	$(PYTEST)
+
+test-all: bytecode
+	$(PYTEST) -m ''
+
+# Where Python is told to write none, each process that a test starts would compile the source again.
+bytecode: .venv/.installed-dev
+	$(BIN)/python -m compileall -q aro_cluster datasets detector
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -30,7 +30,7 @@ _ORDERS = 40
 
 
 def settings_to_record(spec: RunSpec, count: int) -> list[dict]:
-    """From the defaults out to the whole space, because a search tries both near and far."""
+    """Settings that spread from the defaults to the whole space, because a search tries both near and far."""
     parameters, defaults = detector_space(spec)
     space = Space(parameters)
     origin = np.array(list(space.encode_known(defaults).values()))

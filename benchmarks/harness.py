@@ -87,7 +87,7 @@ def private_mps(folder: Path) -> Iterator[dict[str, str]]:
 
 
 def write_yolo(dataset: Dataset, folder: Path, copies: int = 1) -> str:
-    """With the training split repeated. Returns the data.yaml."""
+    """Writes the dataset as a YOLO folder, with the training split repeated. Returns the data.yaml."""
     data_yaml = yolo_folder.write_yolo(dataset, folder, ("train", "val"))
     for file in list(folder.glob("*/train/*")):
         for copy in range(1, copies):
@@ -124,7 +124,7 @@ def coco_map(dataset: Dataset, detections: Sequence[Sequence[float]]) -> tuple[f
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-    """In Markdown, without the columns that are empty."""
+    """Prints the rows in Markdown, without the columns that are empty."""
     columns = [name for name in (rows[0] if rows else []) if any(row[name] != "" for row in rows)]
     for cells in [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]:
         click.echo(f"| {' | '.join(map(str, cells))} |")

@@ -33,7 +33,7 @@ def score(position: tuple[float, ...], rng: np.random.Generator) -> float:
 
 
 def suggestion_seconds(trials: int) -> list[float]:
-    """Of every suggestion. All trials pass their checkpoints, which gives the model the most to read."""
+    """Times every suggestion. All trials pass their checkpoints, which gives the model the most to read."""
     space, checkpoints = Space(Parameter(f"x{axis}") for axis in range(_DIMENSIONS)), checkpoints_for(_EPOCHS)
     search = Search(space, budget=2 * trials, seed=0, epochs=_EPOCHS, checkpoints=checkpoints)
     rng, seconds = np.random.default_rng(0), []
@@ -64,7 +64,7 @@ def write_run(folder: Path, trials: int) -> Run:
 
 
 def resume_seconds(journal: Path) -> float:
-    """From the command to the start of a new trial. Before that come a driver's record and a plan."""
+    """Times `aro resume` up to the start of a new trial. Before that come a driver's record and a plan."""
     started = journal / f"{len(list(journal.iterdir())) + 2:08d}.json"
     began = time.perf_counter()
     with subprocess.Popen(

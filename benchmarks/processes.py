@@ -13,8 +13,9 @@ _EXIT_SECONDS = 10
 
 
 class ProcessTree:
-    """Finds its members by session and by parent, because some outlive their parent and some leave the session.
+    """Starts a command, and keeps track of every process that it starts.
 
+    They are found by session and by parent, because some outlive their parent and some leave the session.
     Call `members` often: a process that does both is known only if it was seen before.
     """
 
@@ -23,7 +24,7 @@ class ProcessTree:
         self._members: set[psutil.Process] = {psutil.Process(self.leader.pid)}
 
     def members(self) -> set[psutil.Process]:
-        """Those that are alive."""
+        """The processes that are alive."""
         if self._members:  # After the last one, the session's number is free for a stranger.
             known = {each.pid for each in self._members if each.is_running()}
             for pid in psutil.pids():
@@ -41,7 +42,7 @@ class ProcessTree:
                 process.send_signal(number)
 
     def kill(self) -> None:
-        """Returns when they have gone, so that their GPU memory is free."""
+        """Kills them all, and returns when they have gone, so that their GPU memory is free."""
         deadline = time.monotonic() + _EXIT_SECONDS
         while self.members() and time.monotonic() < deadline:
             self.send(signal.SIGKILL)

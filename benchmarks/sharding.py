@@ -19,7 +19,7 @@ from aro_datasets.storage.store import open_store
 
 
 def write_many(data: str, folder: Path, count: int) -> None:
-    """Links to the dataset's images and labels, so the files come from the page cache."""
+    """Writes a dataset of that many training images. They are hard links, so they come from the page cache."""
     write_yolo(open_dataset(data), folder)
     images = sorted(folder.glob("images/train/*"))
     for number, image in zip(range(len(images), count), itertools.cycle(images)):

@@ -38,7 +38,7 @@ def read_epochs(log: Path) -> np.ndarray:
 
 
 def measure(slots: int, workers: int, seconds: float, out: str | None, options: list[str]) -> dict[str, object]:
-    """From one trial's length after every worker has begun."""
+    """Runs a search and measures it, from one trial's length after every worker has begun."""
     import psutil
 
     speed = slots / workers

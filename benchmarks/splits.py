@@ -85,7 +85,7 @@ def leaks(videos: tuple[str, ...]) -> None:
 @click.option("--size", default=640, help="The images' width.")
 @click.option("--folder", type=Path, help="Keep the images here, or use those that are.")
 def timing(data: str, images: int, size: int, folder: Path | None) -> None:
-    """On clips of 100 frames that pan across the dataset's images."""
+    """Times the carving of a split, on clips of 100 frames that pan across the dataset's images."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = folder or Path(scratch)
         if not (folder / "classes.txt").exists():

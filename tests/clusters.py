@@ -16,6 +16,7 @@ from support import free_port, listening, wait_for
 _RAY = Path(sys.executable).with_name("ray")
 _FAKE_HEAD = "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
 _FAKE_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+_PROVIDERS = Path(__file__).with_name("providers")
 _MARK = "ARO_TEST_NODE"
 # `ray start --address` refuses to run on loopback. This is how ray.cluster_utils adds a node.
 _WORKER = """
@@ -27,6 +28,7 @@ address, cpus, gpu = sys.argv[1:]
 gpus = {"num_gpus": int(bool(gpu)), "resources": {f"accelerator_type:{gpu}": 1} if gpu else {}}
 ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_port": None, "dashboard_agent_listen_port": 0}
 settings = RayParams(gcs_address=address, num_cpus=int(cpus), object_store_memory=80_000_000, **gpus, **ports)
+settings.include_log_monitor = False
 Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False)
 """
 
@@ -42,6 +44,7 @@ def marked(mark):
 
 
 def new_mark():
+    """A mark, and the environment that gives it to a process and to all that it starts."""
     mark = uuid.uuid4().hex
     return mark, {_MARK: mark, "SPT_NOENV": "1"}  # Or a process that sets its title overwrites the mark.
 
@@ -54,7 +57,10 @@ def kill(mark):
 
 
 class Cluster:
-    """`worker_type` gives it Ray's own autoscaler, whose fake provider starts nodes on this machine."""
+    """A head, and the nodes added to it.
+
+    `worker_type` gives it Ray's own autoscaler, whose fake provider starts nodes on this machine.
+    """
 
     def __init__(self, worker_type=None, provider=_FAKE_PROVIDER, limits=(), **environment):
         self._folder = tempfile.TemporaryDirectory(prefix="ray")  # Socket paths must be short.
@@ -70,7 +76,14 @@ class Cluster:
             "RAY_health_check_period_ms": "500",
             "RAY_health_check_failure_threshold": "4",
             "RAY_health_check_initial_delay_ms": "2000",
+            "PYTHONDONTWRITEBYTECODE": "",  # Or each worker compiles the shipped source again.
+            # No test needs spare workers or metrics, which take the cores from the trials.
             "RAY_enable_worker_prestart": "0",
+            "RAY_prestart_worker_first_driver": "0",
+            "RAY_enable_metrics_collection": "0",
+            "RAY_enable_gpu_metrics_collection": "0",
+            "RAY_event_stats": "0",
+            "REPORTER_UPDATE_INTERVAL_MS": "3600000",
         }
         gcs, jobs = free_port(), free_port()
         self.address, self.url, self.nodes = f"127.0.0.1:{gcs}", f"http://127.0.0.1:{jobs}", []
@@ -107,7 +120,7 @@ class Cluster:
 
     def _autoscale(self, worker_type, provider, limits):
         self._environment |= {
-            "PYTHONPATH": str(Path(__file__).with_name("providers")),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(_PROVIDERS), os.environ.get("PYTHONPATH")])),
             "RAY_FAKE_CLUSTER": "1",
             "AUTOSCALER_UPDATE_INTERVAL_S": "1",
             "RAY_enable_autoscaler_v2": "1",

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -6,6 +7,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.storage.store import open_store
@@ -13,9 +15,23 @@ from aro_datasets.synthetic import generate
 from s3_proxy import FaultyS3
 from support import free_port, listening, wait_for
 
+_LONGEST_FIRST = ("cluster/", "cli/test_main_job", "cli/test_wheel", "tune/", "benchmarks/", "detector/", "")
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="Run the fault suite at full length.")
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the longest files first when workers share them, so that the workers end together."""
+
+    def rank(item):
+        return next(
+            place for place, start in enumerate(_LONGEST_FIRST) if item.nodeid.startswith(f"tests/{start}")
+        )
+
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        items.sort(key=rank)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,6 +51,14 @@ def _isolated(tmp_path_factory):
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}",
         }.items():
             patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="module")
+def quick_imports():
+    """Shortens the start of each Python process, for files whose tests start many."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("quick_imports")), prepend=os.pathsep)
         yield
 
 
@@ -103,14 +127,21 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def learned(dataset):
-    """Weights that have learned the enhanced scenes, and their last validation."""
+def learned(dataset, tmp_path_factory):
+    """Weights that have learned the enhanced scenes, and their last validation. All workers share them."""
     from aro_detector.data.loading import TrainingData
     from aro_detector.engine.runtime import start_runtime
     from aro_detector.training.weights import Weights
     from trainings import outcome, trainer
 
-    runtime, values = start_runtime(), {"batch": 8, "mosaic": 0.0, "scale": 0.1, "enhance": "underwater"}
-    training = trainer(TrainingData(dataset, 96, runtime.device), runtime, "yolov5-n", 60, **values)
-    last = outcome(training)[0][-1]
-    return Weights.from_bytes(training.weights().to_bytes(), "weights"), last
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    weights, last = folder / "learned.pt", folder / "learned.json"
+    with FileLock(folder / "learned.lock"):
+        if not last.exists():
+            runtime, values = start_runtime(), {"batch": 8, "mosaic": 0.0, "scale": 0.1, "enhance": "underwater"}
+            training = trainer(TrainingData(dataset, 96, runtime.device), runtime, "yolov5-n", 60, **values)
+            validation = outcome(training)[0][-1]
+            weights.write_bytes(training.weights().to_bytes())
+            last.write_text(json.dumps(validation))
+    return Weights.from_bytes(weights.read_bytes(), "weights"), json.loads(last.read_text())

@@ -1,7 +1,12 @@
+"""The programs in examples/ run as they are."""
+
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("quick_imports")
 FOLDER = Path(__file__).parents[1] / "examples"
 
 

@@ -29,7 +29,7 @@ _FIND_GPU = "import torch; raise SystemExit(not torch.cuda.is_available())"
 
 
 def _stages(part: Callable[..., Part]) -> list[Stage]:
-    """The most telling first. The seconds are shares of the whole."""
+    """All stages, the most important first. Their seconds are shares of the whole time."""
     precisions = "bf16", "fp16", "fp32"
     tests = [part(f"tests-{each}", "cuda_tests:run", f"{each} and not compiled") for each in precisions]
     # Compiling takes minutes and leaves the GPU idle, so it goes on beside all that is not timed.

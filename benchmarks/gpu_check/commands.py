@@ -21,7 +21,7 @@ from gpu_check.task import Task
 
 _PREDICTED_IMAGES = 16
 _MAP_TOLERANCE = 0.01
-"""Between the validation in training and `aro eval`."""
+"""The difference allowed between the validation in training and `aro eval`."""
 
 
 def doctor(task: Task) -> None:
@@ -32,7 +32,7 @@ def doctor(task: Task) -> None:
 
 
 def compiled_self_check(task: Task) -> None:
-    """What a long search does first. `aro doctor --compile` would compile a second time, to measure its speed."""
+    """Runs the self-check of a long search. `aro doctor --compile` would compile again, to measure speed."""
     from aro_detector.engine.runtime import start_runtime, wished_mode
 
     skip_a_hung_self_check(task)
@@ -49,7 +49,7 @@ def compiled_self_check(task: Task) -> None:
 
 
 def skip_a_hung_self_check(task: Task) -> None:
-    """If it hung in `aro doctor`, it would hang in every later training too. They then run unchecked."""
+    """Lets later trainings run unchecked if the self-check hung in `aro doctor`, since they would hang too."""
     if task.facts_of("doctor").get("status") == OUT_OF_TIME:
         from aro_detector.engine.runtime import best_device, wished_mode
         from aro_detector.engine.self_check import verdicts
@@ -103,7 +103,7 @@ def predict(task: Task) -> None:
 
 
 def search(task: Task) -> None:
-    """The search chooses how many trials run at once. If that is one, it is extended with two."""
+    """Runs a search that chooses how many trials run at once. If that is one, it is extended with two."""
     skip_a_hung_self_check(task)
     folder, sizes = task.path("search"), task.sizes
     lengths = "--imgsz", sizes.search_imgsz, "--epochs", sizes.search_epochs, "--budget", sizes.budget
@@ -116,7 +116,7 @@ def search(task: Task) -> None:
 
 
 def _checked_search(task: Task, folder: Path) -> int:
-    """Returns the most trials that were training at one time."""
+    """Checks the search in that folder, and returns the most trials that were training at one time."""
     trials = Run.open(str(folder)).ended.values()
     spans = [(each.time - each.seconds, each.time) for each in trials]
     middles = [statistics.mean(span) for span in spans]
@@ -136,7 +136,7 @@ def _checked_search(task: Task, folder: Path) -> int:
 
 
 def _aro(task: Task, *arguments: object) -> str:
-    """Returns what the command printed. It runs in this process, whose use of the GPU can be seen afterwards."""
+    """Runs a command and returns what it printed. In this process, so that its use of the GPU can be seen."""
     print("aro", *arguments)
     stream = io.TextIOWrapper(io.BytesIO(), "utf-8")
     try:
@@ -170,7 +170,7 @@ def _training(task: Task) -> dict[str, Any] | None:
 
 
 def _weights(task: Task) -> Path:
-    """The training's, or else random ones, so that its failure does not spread."""
+    """The training's weights, or else random ones, so that its failure does not spread."""
     if _training(task):
         return task.path("train/best.pt")
     from aro_detector.families.yolo.models import build_model

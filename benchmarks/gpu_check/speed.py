@@ -22,7 +22,7 @@ _TRIAL_TARGET, _THROUGHPUT_TARGET = 3, 5
 
 
 def time_row(task: Task) -> None:
-    """One epoch warms the process, and a second trial is timed."""
+    """Times one row of `training.py`, after one epoch that warms the process."""
     skip_a_hung_self_check(task)
     dataset, sizes = open_dataset(task.data), task.sizes
     row = next(each for each in training.rows(True, machine.cores()) if each.name == _ROWS[task.part])
@@ -63,6 +63,6 @@ def _compare(task: Task) -> None:
 
 
 def verdict(by_trials: float, by_epochs: float, target: float) -> str:
-    """Start-up weighs more in these short trials than in real ones, so the epochs must meet the target too."""
+    """Says whether the target is met. The epochs must meet it too, since start-up weighs more in short trials."""
     outcome = "met" if min(by_trials, by_epochs) >= target else "missed"
     return f"{by_trials:.2f}x Ultralytics, {by_epochs:.2f}x by epochs alone: the target of {target}x is {outcome}"

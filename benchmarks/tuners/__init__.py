@@ -1,1 +1,1 @@
-"""The parts of benchmarks/search.py: problems, tuners, and the clock on which they meet."""
+"""The parts of benchmarks/search.py: problems, tuners, and the simulated workers that run them."""

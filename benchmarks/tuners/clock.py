@@ -19,13 +19,13 @@ class Trial:
 
 
 class Tuner(Protocol):
-    """Trials are numbered from 0, in the order in which they were suggested."""
+    """What the workers ask of a tuner. Trials are numbered from 0, in the order in which they were suggested."""
 
     def suggest(self) -> Values | None:
-        """None while the budget has no room."""
+        """The next trial's settings, or None while the budget has no room."""
 
     def goes_on(self, trial: int, curve: Sequence[float]) -> bool:
-        """Called after each epoch. The answer after the last is ignored."""
+        """Whether the trial trains another epoch. The answer after its last is ignored."""
 
 
 def simulate(tuner: Tuner, problem: Problem, workers: int, seed: Sequence[int]) -> list[Trial]:

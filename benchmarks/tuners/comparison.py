@@ -11,7 +11,7 @@ from tuners.peers import PEERS
 from tuners.problems import SUITES
 
 BUDGETS = {4: (25, 50, 100), 16: (50,)}
-"""By the number of workers."""
+"""The budgets to compare at, by the number of workers."""
 LADDER = np.array([1, 4, 6, 9, 12, 18, 25, 35, 50, 70, 100])
 _RESAMPLES = 1000
 
@@ -25,7 +25,7 @@ def _budget_to_reach(curve: np.ndarray, target: float) -> float:
 
 
 def training_needed(ours: np.ndarray, peer: np.ndarray, budget: int) -> float:
-    """Ours to reach the peer's result, as a share of the budget. If behind, the inverse of the peer's."""
+    """The share of the budget in which we reach the peer's result. If we are behind, the inverse of its share."""
     ours, peer = ours[budget >= LADDER], peer[budget >= LADDER]
     if ours[-1] <= peer[-1]:
         return _budget_to_reach(ours, peer[-1]) / budget
@@ -33,7 +33,7 @@ def training_needed(ours: np.ndarray, peer: np.ndarray, budget: int) -> float:
 
 
 def _with_interval(values: np.ndarray, form: str) -> str:
-    """The first is the figure, and the rest are its resamples."""
+    """Formats the first value, with the 95% interval of the rest, which are its resamples."""
     low, high = np.percentile(values[1:], [2.5, 97.5])
     return f"{values[0]:{form}} ({low:{form}} to {high:{form}})"
 

@@ -94,7 +94,7 @@ def _ultralytics_tuner() -> type:
 
 
 class Ultralytics(Peer):
-    """Its own `Tuner._mutate`, in the unit cube. That gives it log scales, which its default space lacks."""
+    """Ultralytics' `Tuner._mutate`, in the unit cube. That gives it log scales, which its own space lacks."""
 
     def __init__(self, problem: Problem, budget: int, seed: int) -> None:
         super().__init__(problem, budget)

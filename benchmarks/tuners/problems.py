@@ -14,7 +14,7 @@ from aro_cluster.search.space import Parameter, Space
 
 EPOCHS = 52
 TASKS = {"design": range(12), "report": range(12, 20)}
-"""The search's constants were chosen on the first. Later tasks are untouched."""
+"""Task numbers, by their use. The search's constants were chosen on the first. Later tasks are untouched."""
 
 _TRIAL_NOISE, _EPOCH_NOISE = 0.03, 0.02
 _ALL_EPOCHS = np.arange(1, EPOCHS + 1)
@@ -28,7 +28,7 @@ class Problem(ABC):
 
     @abstractmethod
     def scores(self, settings: Sequence[Values], epochs: np.ndarray) -> np.ndarray:
-        """Without noise: a row for each setting and a column for each epoch."""
+        """The scores without noise: a row for each setting and a column for each epoch."""
 
     def train(self, values: Values, rng: np.random.Generator) -> np.ndarray:
         best, median = self._best_and_median
@@ -36,7 +36,7 @@ class Problem(ABC):
         return self.scores([values], _ALL_EPOCHS)[0] + (best - median) * noise
 
     def regret(self, values: Values) -> float:
-        """0 for the best setting and 100 for the median random one."""
+        """How far a setting is from the best: 0 for the best, and 100 for the median random one."""
         best, median = self._best_and_median
         return float(100 * (best - self.scores([values], _ALL_EPOCHS[-1:])[0, 0]) / (best - median))
 
@@ -96,7 +96,7 @@ class LCBench(Problem):
 
 
 class LCBenchInside(LCBench):
-    """Each axis goes on in a mirror for a quarter of its length beyond both bounds."""
+    """LCBench with its optima inside: each axis is reflected for a quarter of its length beyond both bounds."""
 
     def scores(self, settings: Sequence[Values], epochs: np.ndarray) -> np.ndarray:
         mirrored = 1 - abs(1 - abs(1.5 * self._positions(settings) - 0.25))
@@ -108,7 +108,7 @@ def _rising(final: np.ndarray, pace: np.ndarray, epochs: np.ndarray) -> np.ndarr
 
 
 class Synthetic(Problem):
-    """Six of 20 axes matter much, and the early leaders are not the winners."""
+    """Generated curves, in which six of 20 axes matter much, and the early leaders are not the winners."""
 
     _WEIGHTS = np.array([4, 2, 2, 1.5, 1, 1] + [0.05] * 14)
 

@@ -38,7 +38,7 @@ class Match(NamedTuple):
 
 
 def play(match: Match, lcbench: Path) -> Answers:
-    """Ours knows its budget, so it answers only at the end."""
+    """Runs one tuner on one task. Ours knows its budget, so it answers only at the end."""
     problem = match.problem(lcbench)
     if match.tuner in VARIANTS:
         ours = Ours(problem, match.budget, match.tuner_seed, **VARIANTS[match.tuner])
@@ -49,7 +49,7 @@ def play(match: Match, lcbench: Path) -> Answers:
 
 
 class PeerCache:
-    """A result holds until the peer's version changes. Delete the file after changing a problem or the clock."""
+    """The peers' results, kept until a peer's version changes. Delete it after changing a problem or the clock."""
 
     def __init__(self, file: Path) -> None:
         self._file = file

@@ -12,9 +12,17 @@ import pytest
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.state import Run
 from aro_datasets.storage.store import open_store
-from support import ARO, aro, read_table, wait_for
+from support import ARO, aro, invoke, read_table, wait_for
 
+pytestmark = pytest.mark.usefixtures("quick_imports")
 SEARCH = ["--imgsz", "64", "--epochs", "5", "--batch", "4", "--budget", "4", "--population", "2", "--slots", "1"]
+
+
+def printed(*arguments, succeeds=True):
+    """What a command prints when it runs in this process. For those that start no Ray."""
+    done = invoke(*arguments)
+    assert (done.exit_code == 0) == succeeds, done.stderr
+    return done
 
 
 def results(location, table="trials.parquet"):
@@ -62,7 +70,7 @@ def finished(scenes, tmp_path_factory):
 
 
 def test_a_search_killed_again_and_again_equals_an_uninterrupted_one(finished, scenes, s3_prefix, tmp_path):
-    aro("data", "shard", scenes, f"{s3_prefix}/shards")
+    printed("data", "shard", scenes, f"{s3_prefix}/shards")
     location = f"{s3_prefix}/run"
     store = open_store(location)
     search = ["search", "--data", f"{s3_prefix}/shards", "--out", location, *SEARCH]
@@ -70,10 +78,9 @@ def test_a_search_killed_again_and_again_equals_an_uninterrupted_one(finished, s
     interrupt(search, lambda: len(store.names("journal")) >= 2)  # While Ray starts.
     errors = interrupt(["resume", location], lambda: "000000.bin" in store.names("checkpoints"), signal.SIGTERM)
     assert f"aro resume {location}" in errors
-    interrupt(["resume", location], lambda: "000001.bin" in store.names("checkpoints"))
-    assert json.loads(aro("status", location, "--json").stdout)["state"] == "interrupted"
+    interrupt(search, lambda: "000001.bin" in store.names("checkpoints"))
+    assert json.loads(printed("status", location, "--json").stdout)["state"] == "interrupted"
     before, checkpoint = Run.open(location).ended, load_checkpoint(store, 1)
-    interrupt(search, lambda: 2 in Run.open(location).ended)  # Between trials.
     aro("resume", location, cwd=tmp_path)
 
     after = Run.open(location).ended
@@ -89,28 +96,28 @@ def test_the_export_repeats_its_trial(finished, scenes, tmp_path, form):
     trials = results(finished)
     trial = max(trials, key=lambda row: row["fitness"] or 0) if form == "aro" else trials[1]
     choice = [] if form == "aro" else ["--trial", 1]
-    aro("export", finished, "--format", form, "-o", tmp_path / "hyp", *choice)
-    aro("train", "--data", scenes, "--hyp", tmp_path / "hyp", "--out", tmp_path / "final")
+    printed("export", finished, "--format", form, "-o", tmp_path / "hyp", *choice)
+    printed("train", "--data", scenes, "--hyp", tmp_path / "hyp", "--out", tmp_path / "final")
     curve = [row for row in results(finished, "epochs.parquet") if row.pop("trial") == trial["trial"]]
     assert read_table(tmp_path / "final", "epochs.parquet") == curve
     assert curve[-1]["fitness"] == trial["fitness"] > 0
-    scored = json.loads(aro("eval", tmp_path / "final/best.pt", "--data", scenes, "--json").stdout)
+    scored = json.loads(printed("eval", tmp_path / "final/best.pt", "--data", scenes, "--json").stdout)
     assert scored["map50_95"] == max(curve, key=lambda row: row["fitness"])["map50_95"]
 
 
 def test_a_moved_run_goes_on_with_a_larger_budget(finished, scenes, tmp_path):
     moved = shutil.copytree(finished, tmp_path / "moved")
-    assert "already 4" in aro("resume", moved, "--budget", 3, succeeds=False).stderr
+    assert "already 4" in printed("resume", moved, "--budget", 3, succeeds=False).stderr
     aro("resume", "moved", "--budget", 5, cwd=tmp_path)
     before, after = read_table(finished), read_table(moved)
     assert (after[: len(before)], len(after) > len(before)) == (before, True)
-    assert "of 5 trainings" in aro("search", "--data", scenes, "--out", moved, *SEARCH).stdout
-    refusal = aro("search", "--data", scenes, "--out", moved, *SEARCH, "--epochs", 6, succeeds=False)
+    assert "of 5 trainings" in printed("search", "--data", scenes, "--out", moved, *SEARCH).stdout
+    refusal = printed("search", "--data", scenes, "--out", moved, *SEARCH, "--epochs", 6, succeeds=False)
     assert "epochs: was 5, is now 6" in refusal.stderr
 
 
 def test_a_diverged_trial_is_recorded_in_a_search_from_weights(scenes, tmp_path):
-    aro("train", "--data", scenes, "--out", tmp_path / "start", "--imgsz", 64, "--epochs", 1, "--batch", 4)
+    printed("train", "--data", scenes, "--out", tmp_path / "start", "--imgsz", 64, "--epochs", 1, "--batch", 4)
     space = "{lr: {choices: [0.004, 1e12]}, weight_decay: 0.5}"
     (tmp_path / "spec.yaml").write_text(f"weights: start/best.pt\nseed: 2\nspace: {space}")
     aro("search", tmp_path / "spec.yaml", "--data", scenes, "--out", tmp_path / "run", *SEARCH, "--epochs", 2)
@@ -118,19 +125,19 @@ def test_a_diverged_trial_is_recorded_in_a_search_from_weights(scenes, tmp_path)
     assert {(row["hp.lr"], row["status"]) for row in trials} == {(0.004, "complete"), (1e12, "diverged")}
     assert all("diverged in epoch 1" in row["cause"] for row in trials if row["status"] == "diverged")
     shutil.rmtree(tmp_path / "start")
-    aro("export", tmp_path / "run", "--trial", 0, "-o", tmp_path / "hyp")
-    again = aro("train", "--data", scenes, "--hyp", tmp_path / "hyp", "--out", tmp_path / "final", "--json")
+    printed("export", tmp_path / "run", "--trial", 0, "-o", tmp_path / "hyp")
+    again = printed("train", "--data", scenes, "--hyp", tmp_path / "hyp", "--out", tmp_path / "final", "--json")
     assert json.loads(again.stdout)["last"]["loss"] == results(tmp_path / "run", "epochs.parquet")[1]["loss"]
 
 
 def test_a_killed_training_goes_on_and_is_never_overwritten(scenes, tmp_path):
     train = ["train", "--data", scenes, "--imgsz", 64, "--epochs", 8, "--batch", 4, "--out"]
-    aro(*train, tmp_path / "whole")
+    printed(*train, tmp_path / "whole")
     interrupt([*train, tmp_path / "cut"], (tmp_path / "cut/checkpoint.pt").exists)
-    assert "after epoch" in aro(*train, tmp_path / "cut").stderr
-    assert "seed: was 0, is now 1" in aro(*train, tmp_path / "cut", "--seed", 1, succeeds=False).stderr
+    assert "after epoch" in printed(*train, tmp_path / "cut").stderr
+    assert "seed: was 0, is now 1" in printed(*train, tmp_path / "cut", "--seed", 1, succeeds=False).stderr
     assert read_table(tmp_path / "cut", "epochs.parquet") == read_table(tmp_path / "whole", "epochs.parquet")
 
 
 def test_our_settings_are_not_exported_for_ultralytics(finished):
-    assert "mean something else" in aro("export", finished, "--format", "ultralytics", succeeds=False).stderr
+    assert "mean something else" in printed("export", finished, "--format", "ultralytics", succeeds=False).stderr

@@ -1,3 +1,5 @@
+"""The built package: what it requires, and the demo run from it."""
+
 import json
 import os
 import subprocess
@@ -11,7 +13,17 @@ import pytest
 from packaging.requirements import Requirement
 
 from aro_cluster import versions
-from support import aro, read_table
+from support import ARO, read_table
+
+# The demo as it is, but for a search of one short trial.
+SHORT_DEMO = """
+from aro_cluster.cli import main
+
+search = main.commands["search"]
+parse = search.parse_args
+search.parse_args = lambda context, given: parse(context, [*given, "--budget=1", "--epochs=1", "--slots=1"])
+main(["demo"])
+"""
 
 
 def requirements(folder, *installed):
@@ -42,7 +54,14 @@ def test_it_requires_the_users_own_builds_in_the_tested_versions(tmp_path, insta
     assert (required["ray"], required[expected[1]]) == (versions.RAY, versions.ULTRALYTICS)
 
 
-def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path):
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param([sys.executable, "-c", SHORT_DEMO], id="one trial"),
+        pytest.param([*ARO, "demo"], id="whole search", marks=pytest.mark.slow),
+    ],
+)
+def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path, command):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=Path(__file__).parents[2], check=True)
     site = tmp_path / "site"
@@ -55,7 +74,9 @@ def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path):
     for name in ("datasets", "detector"):
         (site / f"{name}.py").write_text("raise SystemExit('the wrong module')")
 
-    done = aro("demo", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
+    environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=900)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
     assert "synthetic" in done.stdout
     assert {row["status"] for row in read_table(tmp_path / "aro-demo/run")} <= {"complete", "stopped", "diverged"}
     assert read_table(tmp_path / "aro-demo/final", "epochs.parquet")[-1]["map50"] > 0.5

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 FAULT = os.environ.get("CHEAP_FAULT")
-"""Of the node."""
+"""What is wrong with this node."""
 if FAULT == "import":
     raise ImportError("no libcheap")
 

@@ -1,3 +1,8 @@
+"""Tests of the whole system: `aro` commands in processes of their own, on real Ray clusters, Slurm and S3.
+
+tests/tune/cluster tests the modules of aro_cluster.tune.cluster one by one, in the test's own process.
+"""
+
 import os
 import shutil
 import signal
@@ -16,6 +21,11 @@ from clusters import Cluster, kill, new_mark
 from support import ARO, aro, read_table, wait_for
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _quick_imports(quick_imports):
+    """For every file here."""
+
+
 @pytest.fixture
 def long(request):
     return request.config.getoption("--long")
@@ -28,7 +38,10 @@ def new_cluster(s3_server):
 
 
 class CheapSearch:
-    """Commands run in a folder of their own, as a user's would."""
+    """A search of cheap_training.py. Its commands run in a folder of their own, as a user's would.
+
+    While the file `hold` exists, trials wait in their third epoch.
+    """
 
     def __init__(self, folder, location):
         self.folder, self.location, self.environment = folder, location, {}
@@ -37,8 +50,8 @@ class CheapSearch:
         shutil.copy(Path(__file__).with_name("cheap_training.py"), folder)
 
     def arguments(self, space=None, **spec):
-        fixed = {"log": str(self.folder / "epochs.log"), "seconds": 0.1} | (space or {})
-        spec = {"trainer": "cheap_training:train", "epochs": 3, "budget": 6, "plateau": 0} | spec
+        fixed = {"log": str(self.folder / "epochs.log"), "seconds": 0.05} | (space or {})
+        spec = {"trainer": "cheap_training:train", "epochs": 3, "budget": 4, "plateau": 0} | spec
         (self.folder / "spec.yaml").write_text(
             to_yaml(spec | {"space": {"x": {"low": 0.0, "high": 1.0}, **fixed}})
         )

@@ -24,7 +24,7 @@ def test_a_search_is_submitted_left_stopped_and_resumed_from_elsewhere(cheap, ne
     cluster = new_cluster()
     cluster.add_node(cpus=2)
     cheap.environment = cluster.client | {"RAY_ADDRESS": f"http://127.0.0.1:{free_port()}"}
-    arguments = [*cheap.arguments({"reads_data": True, "leaks_in": 3}), "--data", scenes, "--slots", 2]
+    arguments = [*cheap.arguments({"reads_data": True, "leaks_in": 3}, budget=5), "--data", scenes, "--slots", 2]
     cheap.hold.touch()
     assert "(running)" in cheap.aro("submit", *arguments, "--address", cluster.url, "--detach").stdout
     wait_for(lambda: len(cheap.epochs()) == 4)
@@ -43,7 +43,7 @@ def test_a_search_is_submitted_left_stopped_and_resumed_from_elsewhere(cheap, ne
     resuming.send_signal(signal.SIGINT)
     assert "The search goes on" in resuming.communicate(timeout=60)[1]
     cheap.hold.unlink()
-    log = cheap.aro("logs", "--follow", cheap.location).stdout
+    log = invoke("logs", "--follow", cheap.location).stdout
     assert (status(cheap)["state"], log.count("Trial 0 (defaults): fitness")) == ("finished", 1)
     assert [epoch for trial, epoch, *_ in cheap.epochs() if trial == 0].count(1) == 1
 
@@ -99,27 +99,38 @@ def test_a_head_that_cannot_import_aro_still_names_the_package(cheap, new_cluste
     assert status(cheap)["state"] == "interrupted"
 
 
-def test_the_trials_follow_a_cluster_that_grows_and_shrinks(cheap, new_cluster):
+def test_trials_follow_the_nodes_and_a_damaged_shard_is_restored_or_else_named(cheap, new_cluster, scenes):
     cluster = new_cluster()
     first, cheap.environment = cluster.add_node(), cluster.client
     cheap.hold.touch()
-    job = cheap.start("submit", *cheap.arguments(slots=3, hang_time="1h"), "--address", cluster.url)
-
-    def running():
-        return sum(each["epochs"] == 2 for each in status(cheap)["running"])
-
+    arguments = cheap.arguments({"reads_data": True}, slots=2, budget=2, hang_time="1h")
+    job = cheap.start("submit", *arguments, "--data", scenes, "--address", cluster.url)
     cheap.wait(job, lambda: len(cheap.epochs()) == 2)
     assert len(cheap.run.started) == 1
-    second = cluster.add_node(cpus=4)
-    cheap.wait(job, lambda: running() == 3)
+
+    # A second node gets a trial, and its data from the first node's cache.
+    shards, key = open_store(cheap.run.shards_location), cheap.run.shards.manifest.shards["val"][0]
+    sound = shards.read(key)
+    shards.write(key, sound[:-1])
+    second = cluster.add_node(cpus=2)
+    cheap.wait(job, lambda: [each["epochs"] for each in status(cheap)["running"]] == [2, 2])
+    assert {node for *_, node in cheap.epochs()} == {first, second}
+    assert shards.read(key) == sound
+
+    # The search waits without nodes. The next one has no cache to restore the shard from.
+    shards.write(key, sound[:-1])
     kill(first)
     kill(second)
-    cheap.wait(job, lambda: status(cheap)["slots"] == 0 and not status(cheap)["running"])
-    cheap.hold.unlink()
+    cheap.wait(job, lambda: (now := status(cheap))["slots"] == 0 and not now["running"])
     last = cluster.add_node()
-    assert "(finished)" in job.communicate(timeout=180)[0]
+    assert f"{key} is damaged" in job.communicate(timeout=180)[1].rpartition("Error: ")[2]
+    assert (job.returncode, cheap.run.ended) == (1, {})
+
+    shards.write(key, sound)
+    cheap.hold.unlink()
+    assert "(finished)" in cheap.aro("resume", cheap.location, "--address", cluster.url).stdout
     assert cheap.assert_sound().search.finished
-    for trial in range(3):
+    for trial in range(2):
         assert min(epoch for number, epoch, _, node in cheap.epochs() if (number, node) == (trial, last)) > 1
 
 
@@ -127,7 +138,7 @@ def test_the_autoscaler_is_asked_for_nodes_from_none_and_lets_them_go(cheap, new
     cluster = new_cluster(worker_type={"CPU": 1, "GPU": 1})
     cheap.environment = cluster.client
     cheap.hold.touch()
-    job = cheap.start("submit", *cheap.arguments(slots=2, hang_time="1h"), "--address", cluster.url)
+    job = cheap.start("submit", *cheap.arguments(slots=2, budget=3, hang_time="1h"), "--address", cluster.url)
 
     def raylets():
         return sum(each.name() == "raylet" for each in marked(cluster.head))
@@ -138,25 +149,3 @@ def test_the_autoscaler_is_asked_for_nodes_from_none_and_lets_them_go(cheap, new
     assert "Waiting for the autoscaler to start a GPU node" in job.communicate(timeout=180)[1]
     assert {trial.hardware[0].device for trial in cheap.assert_sound().complete} == {"gpu"}
     wait_for(lambda: raylets() == 1)
-
-
-def test_a_damaged_shard_is_restored_from_a_nodes_cache_or_else_named(cheap, new_cluster, scenes):
-    cluster = new_cluster()
-    first, cheap.environment = cluster.add_node(), cluster.client
-    cheap.hold.touch()
-    arguments = cheap.arguments({"reads_data": True}, slots=2, budget=2, hang_time="1h")
-    job = cheap.start("submit", *arguments, "--data", scenes, "--address", cluster.url)
-    cheap.wait(job, cheap.epochs)
-    shards, key = open_store(cheap.run.shards_location), cheap.run.shards.manifest.shards["val"][0]
-    sound = shards.read(key)
-    shards.write(key, sound[:-1])
-    second = cluster.add_node()
-    cheap.wait(job, lambda: second in {node for *_, node in cheap.epochs()})
-    assert shards.read(key) == sound
-
-    shards.write(key, sound[:-1])
-    kill(first)
-    kill(second)
-    cluster.add_node()
-    assert f"{key} is damaged" in job.communicate(timeout=180)[1].rpartition("Error: ")[2]
-    assert (job.returncode, cheap.run.ended) == (1, {})
