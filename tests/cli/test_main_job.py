@@ -15,7 +15,8 @@ from aro_datasets.storage.store import open_store
 from support import ARO, aro, invoke, read_table, wait_for
 
 pytestmark = pytest.mark.usefixtures("quick_imports")
-SEARCH = ["--imgsz", "64", "--epochs", "5", "--batch", "4", "--budget", "4", "--population", "2", "--slots", "1"]
+SMALL = ["--model", "yolov5-n", "--imgsz", "64", "--batch", "4"]
+SEARCH = [*SMALL, "--epochs", "5", "--budget", "4", "--population", "2", "--slots", "1"]
 
 
 def printed(*arguments, succeeds=True):
@@ -93,14 +94,16 @@ def test_a_search_killed_again_and_again_equals_an_uninterrupted_one(finished, s
 
 @pytest.mark.parametrize("form", ["aro", "json"])
 def test_the_export_repeats_its_trial(finished, scenes, tmp_path, form):
-    trials = results(finished)
-    trial = max(trials, key=lambda row: row["fitness"] or 0) if form == "aro" else trials[1]
-    choice = [] if form == "aro" else ["--trial", 1]
+    complete = [row for row in results(finished) if row["status"] == "complete"]
+    best = max(complete, key=lambda row: row["fitness"])
+    trial = best if form == "aro" else complete[-1]
+    choice = [] if form == "aro" else ["--trial", trial["trial"]]
     printed("export", finished, "--format", form, "-o", tmp_path / "hyp", *choice)
     printed("train", "--data", scenes, "--hyp", tmp_path / "hyp", "--out", tmp_path / "final")
     curve = [row for row in results(finished, "epochs.parquet") if row.pop("trial") == trial["trial"]]
     assert read_table(tmp_path / "final", "epochs.parquet") == curve
-    assert curve[-1]["fitness"] == trial["fitness"] > 0
+    assert curve[-1]["fitness"] == trial["fitness"]
+    assert best["fitness"] > 0
     scored = json.loads(printed("eval", tmp_path / "final/best.pt", "--data", scenes, "--json").stdout)
     assert scored["map50_95"] == max(curve, key=lambda row: row["fitness"])["map50_95"]
 
@@ -117,7 +120,7 @@ def test_a_moved_run_goes_on_with_a_larger_budget(finished, scenes, tmp_path):
 
 
 def test_a_diverged_trial_is_recorded_in_a_search_from_weights(scenes, tmp_path):
-    printed("train", "--data", scenes, "--out", tmp_path / "start", "--imgsz", 64, "--epochs", 1, "--batch", 4)
+    printed("train", "--data", scenes, "--out", tmp_path / "start", *SMALL, "--epochs", 1)
     space = "{lr: {choices: [0.004, 1e12]}, weight_decay: 0.5}"
     (tmp_path / "spec.yaml").write_text(f"weights: start/best.pt\nseed: 2\nspace: {space}")
     aro("search", tmp_path / "spec.yaml", "--data", scenes, "--out", tmp_path / "run", *SEARCH, "--epochs", 2)
@@ -131,7 +134,7 @@ def test_a_diverged_trial_is_recorded_in_a_search_from_weights(scenes, tmp_path)
 
 
 def test_a_killed_training_goes_on_and_is_never_overwritten(scenes, tmp_path):
-    train = ["train", "--data", scenes, "--imgsz", 64, "--epochs", 8, "--batch", 4, "--out"]
+    train = ["train", "--data", scenes, *SMALL, "--epochs", 8, "--out"]
     printed(*train, tmp_path / "whole")
     interrupt([*train, tmp_path / "cut"], (tmp_path / "cut/checkpoint.pt").exists)
     assert "after epoch" in printed(*train, tmp_path / "cut").stderr

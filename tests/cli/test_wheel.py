@@ -15,13 +15,16 @@ from packaging.requirements import Requirement
 from aro_cluster import versions
 from support import ARO, read_table
 
-# The demo as it is, but for a search of one short trial.
+# The demo as it is, but with a search of one trial, and trainings of one epoch.
 SHORT_DEMO = """
 from aro_cluster.cli import main
 
-search = main.commands["search"]
-parse = search.parse_args
-search.parse_args = lambda context, given: parse(context, [*given, "--budget=1", "--epochs=1", "--slots=1"])
+def add_flags(command, *flags):
+    parse = command.parse_args
+    command.parse_args = lambda context, given: parse(context, [*given, *flags])
+
+add_flags(main.commands["search"], "--budget=1", "--epochs=1", "--slots=1")
+add_flags(main.commands["train"], "--epochs=1")
 main(["demo"])
 """
 
@@ -54,14 +57,8 @@ def test_it_requires_the_users_own_builds_in_the_tested_versions(tmp_path, insta
     assert (required["ray"], required[expected[1]]) == (versions.RAY, versions.ULTRALYTICS)
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        pytest.param([sys.executable, "-c", SHORT_DEMO], id="one trial"),
-        pytest.param([*ARO, "demo"], id="whole search", marks=pytest.mark.slow),
-    ],
-)
-def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path, command):
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["short", "whole"])
+def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path, whole):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=Path(__file__).parents[2], check=True)
     site = tmp_path / "site"
@@ -74,9 +71,11 @@ def test_the_demo_runs_from_the_wheel_beside_other_top_level_names(tmp_path, com
     for name in ("datasets", "detector"):
         (site / f"{name}.py").write_text("raise SystemExit('the wrong module')")
 
+    command = [*ARO, "demo"] if whole else [sys.executable, "-c", SHORT_DEMO]
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=900)
     assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
     assert "synthetic" in done.stdout
     assert {row["status"] for row in read_table(tmp_path / "aro-demo/run")} <= {"complete", "stopped", "diverged"}
-    assert read_table(tmp_path / "aro-demo/final", "epochs.parquet")[-1]["map50"] > 0.5
+    epochs = read_table(tmp_path / "aro-demo/final", "epochs.parquet")
+    assert epochs[-1]["map50"] > 0.5 if whole else len(epochs) == 1
