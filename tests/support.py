@@ -30,6 +30,7 @@ from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import HYPERPARAMETERS
 
 ARO = [sys.executable, "-m", "aro_cluster"]
+_PORT_NUMBERS = itertools.count(os.getpid())
 TWO_AXES = {each.name: each.default for each in HYPERPARAMETERS if each.name not in ("lr", "backbone_lr")}
 TWO_AXES["mosaic"] = {"default": 0.3}
 
@@ -48,15 +49,22 @@ def invoke(*arguments):
 
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while True:
+        began = time.thread_time()
+        if condition():
+            return
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        time.sleep(min(0.02 + 20 * (time.thread_time() - began), 1))  # A costly condition is asked less often.
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free: it is below those that the system gives out, and no other test worker draws it."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    while True:
+        port = 20_000 + 750 * (worker % 16) + next(_PORT_NUMBERS) % 750
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def listening(port):
