@@ -34,11 +34,12 @@ Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False)
 
 
 def marked(mark):
-    """The processes that inherited this mark, which orphans keep too."""
+    """The processes that inherited this mark, which orphans keep too. `info` can be read even after one ends."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get(_MARK) == mark:
+                process.info = {"name": process.name(), "cmdline": process.cmdline()}
                 found.append(process)
     return found
 

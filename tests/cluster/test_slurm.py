@@ -137,7 +137,7 @@ class Job:
 
     def nodes(self):
         """The options of each of its raylets."""
-        commands = [process.cmdline() for process in marked(self.search.mark) if process.name() == "raylet"]
+        commands = [each.info["cmdline"] for each in marked(self.search.mark) if each.info["name"] == "raylet"]
         return [dict(each.lstrip("-").partition("=")[::2] for each in command) for command in commands]
 
     def ends_as(self, state):

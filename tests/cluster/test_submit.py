@@ -36,7 +36,9 @@ def test_a_search_is_submitted_left_stopped_and_resumed_from_elsewhere(cheap, ne
     assert f"--address {cluster.url}" in invoke("stop", cheap.location).stdout
     assert "Stopped. Go on with" in following.communicate(timeout=60)[0]
     assert status(cheap)["state"] == "interrupted"
-    wait_for(lambda: not any("ray::Implicit" in " ".join(each.cmdline()) for each in marked(cluster.nodes[1])))
+    wait_for(
+        lambda: not any("ray::Implicit" in " ".join(each.info["cmdline"]) for each in marked(cluster.nodes[1]))
+    )
 
     resuming = cheap.start("resume", cheap.location, "--address", cluster.url)
     cheap.wait(resuming, lambda: status(cheap)["running"])
@@ -141,7 +143,7 @@ def test_the_autoscaler_is_asked_for_nodes_from_none_and_lets_them_go(cheap, new
     job = cheap.start("submit", *cheap.arguments(slots=2, budget=3, hang_time="1h"), "--address", cluster.url)
 
     def raylets():
-        return sum(each.name() == "raylet" for each in marked(cluster.head))
+        return sum(each.info["name"] == "raylet" for each in marked(cluster.head))
 
     cheap.wait(job, lambda: len(cheap.epochs()) == 4)
     assert (raylets(), len(cheap.run.started)) == (3, 2)

@@ -44,7 +44,8 @@ with ray_started(None):
     home = ray.get(ray.remote(lambda: os.environ["HOME"]).remote())
     time.sleep(3)
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    bound = {each.laddr.ip for process in processes for each in process.net_connections()}
+    ours = {process.pid for process in processes}
+    bound = {each.laddr.ip for each in psutil.net_connections() if each.pid in ours}
     stranger = without_token(ray.get_runtime_context().gcs_address)
 kept = AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True)
 print(json.dumps({"bound": sorted(bound), "home": home, "stranger": stranger, "kept": kept}))
