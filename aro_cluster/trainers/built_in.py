@@ -144,7 +144,8 @@ class BuiltInTrainer(RunTrainer):
         # Each batch size is compiled anew.
         repeats = 1 if isinstance(spec.space.get("batch"), dict) else assignment.repeats
         images = summary.splits["train"].images * repeats
-        runtime = start_runtime(assignment.threads, settings, images, assignment.gpu)
+        start = Weights.from_bytes(self.stored(settings.weights), settings.weights) if settings.weights else None
+        runtime = start_runtime(assignment.threads, settings, images, assignment.gpu, start)
         key = summary.fingerprint, settings.imgsz
         with _loading:
             if key not in _warm_data:
@@ -152,7 +153,4 @@ class BuiltInTrainer(RunTrainer):
                 _warm_data[key] = TrainingData(
                     self.dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"]
                 )
-        start = None
-        if settings.weights:
-            start = Weights.from_bytes(self.stored(settings.weights), settings.weights)
         return Trainer(_warm_data[key], settings, runtime, start)

@@ -29,6 +29,13 @@ _OPTIMIZATION = (
 )
 _AUGMENTATION = (
     _H("enhance", "none", "Image enhancement, in training and afterwards", choices=("none", "underwater")),
+    _H(
+        "shape",
+        "square",
+        "Whether samples are squares, or rectangles of the images' usual shape",
+        choices=("square", "rectangle"),
+        searched=False,
+    ),
     _H("copy_paste", 0.0, "Chance that each quarter of a sample gets a pasted small object"),
     _H("mosaic", 0.8, "Chance that a sample joins four images"),
     _H("mosaic_off", 0.15, "Share of the run, at its end, without mosaic or pasting", (0.0, 0.5)),

@@ -8,8 +8,8 @@ from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.families import FAMILIES
 from aro_detector.families.family import Family
 
-PRETRAINED = "pretrained"
-"""The part that a model on a timm backbone has besides."""
+PRETRAINED, FROZEN = "pretrained", "frozen"
+"""The part that a model on a pretrained backbone has besides: the first if it is trained, or else the second."""
 
 _ULTRALYTICS_NAME = re.compile(
     r"(?!yolov5-(lite.*|.)?$)(yolo[-_]?(v?\d|e|nas|world)|rt-?detr).*|.*\.(pt|ya?ml)", re.I
@@ -25,12 +25,25 @@ def _refuse_ultralytics(model: str, known: list[str]) -> None:
         raise AroError(f"Unknown model {model!r}. {advice} A weights file of aro's own goes in --weights.")
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """What a download tells of a pretrained network. With it, the network can be built without the hub."""
+
+    revision: str
+    """The hub's commit, or a digest of a folder's weights."""
+    config: str = "{}"
+    """JSON: its layers, and how its input is normalised."""
+
+
 class Architecture(msgspec.Struct, frozen=True):
     """The settings that decide a network's layers. It refuses names that no family knows."""
 
     model: str
     without: tuple[str, ...] = ()
     backbone: str | None = None
+    frozen: bool = False
+    """Whether training leaves the pretrained backbone as it is."""
+    origin: Origin | None = None
+    """Known once the pretrained network has been read. Weights files keep it."""
 
     def __post_init__(self) -> None:
         known = [name for family in FAMILIES for name in family.model_names]
@@ -52,7 +65,12 @@ class Architecture(msgspec.Struct, frozen=True):
     def parts(self) -> frozenset[str]:
         """The parts that are switched on."""
         parts = frozenset(self.family.parts(self.model)).difference(self.without)
-        return parts.union([PRETRAINED] if self.backbone else [])
+        return parts.union([FROZEN if self.frozen else PRETRAINED] if self.backbone else [])
+
+    def fits(self, other: "Architecture", pretrained_only: bool) -> bool:
+        """Whether weights of this network, or only of its pretrained part, can start the other."""
+        same_model = (self.model, self.without) == (other.model, other.without)
+        return self.backbone == other.backbone and (same_model or pretrained_only)
 
     @property
     def flags(self) -> str:

@@ -43,12 +43,12 @@ class TrainingFolder:
         if _SETTINGS in self.store.names():
             before = read_yaml(self.store.root / _SETTINGS).get("source")
             dataset = dataset.as_stored(before.get("data_fingerprint", "") if isinstance(before, dict) else "")
-        runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images)
         self._fitness = settings.fitness
         start = start_digest = None
         if data := starting_weights(settings):
             start = Weights.from_bytes(data, str(settings.weights))
             start_digest = hashlib.sha256(data).hexdigest() if settings.weights else None
+        runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images, start=start)
         source = {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": start_digest}
         self._description = msgspec.to_builtins(settings) | {"source": source}
         self._refuse_other_training(_AFTER_DECODING)

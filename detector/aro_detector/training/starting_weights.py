@@ -6,8 +6,6 @@ Torch is imported only when there are weights to read, so that a search's driver
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from aro_datasets.storage.store import read_location
 from aro_detector.config.settings import TrainOptions
 
@@ -35,4 +33,4 @@ def with_model_of_weights(document: Mapping[str, Any]) -> dict[str, Any]:
     from aro_detector.training.weights import Weights
 
     architecture = Weights.from_bytes(read_location(location), location).architecture
-    return msgspec.structs.asdict(architecture) | dict(document)
+    return {name: getattr(architecture, name) for name in ("model", "without", "backbone")} | dict(document)

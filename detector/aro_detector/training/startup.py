@@ -7,10 +7,15 @@ from aro_detector.device.gpu import require_gpu
 from aro_detector.engine.runtime import Runtime, configure_torch, training_device, wished_mode
 from aro_detector.training.self_check.cache import check_device
 from aro_detector.training.self_check.checker import CheckResult
+from aro_detector.training.weights import Weights
 
 
 def start_runtime(
-    threads: int | None = None, options: TrainOptions | None = None, images: float = 0, needs_gpu: bool = False
+    threads: int | None = None,
+    options: TrainOptions | None = None,
+    images: float = 0,
+    needs_gpu: bool = False,
+    start: Weights | None = None,
 ) -> Runtime:
     """Configure torch for training, in the fastest mode that the device's self-check passes.
 
@@ -18,7 +23,8 @@ def start_runtime(
     """
     device, options = training_device(needs_gpu), options or TrainOptions()
     threads = configure_torch(device, threads)
-    result = check_device(device, options.architecture, wished_mode(device, options, images))
+    architecture = start.completed(options.architecture) if start else options.architecture
+    result = check_device(device, architecture, wished_mode(device, options, images))
     if device.type == "cuda":
         require_gpu()  # The result may be of another day, or another GPU of this type.
     return runtime_of(device, threads, result)

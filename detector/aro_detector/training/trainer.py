@@ -44,16 +44,16 @@ class Trainer:
     ) -> None:
         self._data, self.settings = data, settings
         values = settings.hyperparameters
-        self._model = build_model(settings.architecture, len(data.classes), settings.seed)
+        architecture = start.completed(settings.architecture) if start else settings.architecture
+        self._model = build_model(architecture, len(data.classes), settings.seed)
         """A model on the host. It gives the first state, and names the parts of later ones."""
         self._model.fit_to(data.labels)
         if start:
-            start.refuse_other(settings.architecture)
             start.start(self._model, data.classes)
         on_host = dataclasses.replace(runtime, device=torch.device("cpu"))
         self.layout = FlatOptimizer(self._model, values["optimizer"], on_host)
         self._state: State = self.layout.state
-        self.spec = EngineSpec(data, runtime, settings.architecture, values["batch"], self.layout.fixed)
+        self.spec = EngineSpec(data, runtime, architecture, values["batch"], self.layout.fixed)
         self.curve: list[dict[str, float]] = []
         """The loss and the averaged weights' validation scores after each epoch so far."""
 
@@ -131,7 +131,7 @@ class Trainer:
         tensors = {name: tensor.clone() for name, tensor in self._model.state_dict().items()}
         settings, values = self.settings, self.settings.hyperparameters
         return Weights(
-            settings.architecture,
+            self.spec.architecture,
             self._data.classes,
             settings.imgsz,
             {each.name: values[each.name] for each in settings.architecture.family.decoding},

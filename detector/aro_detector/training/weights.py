@@ -73,7 +73,7 @@ class Weights:
     trained_on: TrainedOn | None = None
 
     def to_bytes(self) -> bytes:
-        content = msgspec.structs.asdict(self.architecture) | {"classes": self.classes, "imgsz": self.imgsz}
+        content = msgspec.to_builtins(self.architecture) | {"classes": self.classes, "imgsz": self.imgsz}
         content |= self.decoding | {"tensors": self.tensors, "enhance": self.enhance}
         if self.sample_range is not msgspec.UNSET:
             content["sample_range"] = self.sample_range
@@ -124,8 +124,13 @@ class Weights:
 
     def refuse_other(self, architecture: Architecture) -> None:
         own = self.architecture
-        if own != architecture if self.classes else own.backbone != architecture.backbone:
+        if not own.fits(architecture, pretrained_only=not self.classes):
             raise AroError(f"The weights are of another model than `{architecture.flags}`. Pass {own.flags}.")
+
+    def completed(self, architecture: Architecture) -> Architecture:
+        """The network that these weights are to start, with their origin."""
+        self.refuse_other(architecture)
+        return msgspec.structs.replace(architecture, origin=self.architecture.origin)
 
     def start(self, model: Detector, classes: list[str]) -> None:
         """Load into `model`. With other classes, it keeps its own tensors that depend on the dataset."""
