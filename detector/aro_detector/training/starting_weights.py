@@ -10,8 +10,11 @@ from aro_datasets.storage.store import read_location
 from aro_detector.config.settings import TrainOptions
 
 
-def starting_weights(options: TrainOptions) -> bytes | None:
-    """Read and check the weights file. A download becomes such a file, so that a run can keep it for workers."""
+def starting_weights(options: TrainOptions, revision: str | None = None) -> bytes | None:
+    """Read and check the weights file. A download becomes such a file, so that a run can keep it for workers.
+
+    `revision` is the `Origin.revision` of an earlier download, which this one must repeat.
+    """
     architecture = options.architecture
     tensors = None if options.weights else architecture.family.pretrained_tensors(architecture)
     if not (options.weights or tensors):
