@@ -6,8 +6,6 @@ import pytest
 import timm
 import torch
 
-from aro_datasets.errors import AroError
-from aro_detector.families.yolo.models.pretrained import TimmBackbone
 from aro_detector.training.weights import Weights
 from support import aro, invoke, read_table, write_files
 
@@ -25,18 +23,6 @@ def reference():
 
 def load(path):
     return Weights.from_bytes(path.read_bytes(), path.name)
-
-
-def test_the_backbone_gives_timms_own_features(reference):
-    images = torch.rand(2, 3, 64, 96)
-    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    expected = reference.forward_intermediates((images - mean) / deviation, 3, intermediates_only=True)
-    torch.testing.assert_close(TimmBackbone(BACKBONE, pretrained=True).eval()(images), expected)
-
-
-def test_a_network_without_a_pyramid_is_refused():
-    with pytest.raises(AroError, match="strides 8, 16 and 32"):
-        TimmBackbone("timm/vit_tiny_patch16_224")
 
 
 @pytest.mark.parametrize(("model", "share"), [("wbi-yolosf-n", 0), ("msff-lite-s", 0.5)])

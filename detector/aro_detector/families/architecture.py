@@ -1,4 +1,4 @@
-"""Which network to build: a model, less some of its parts, on its own backbone or timm's."""
+"""Which network to build: a model, less some of its parts, on its own backbone or a pretrained one."""
 
 import re
 
@@ -7,6 +7,7 @@ import msgspec
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.families import FAMILIES
 from aro_detector.families.family import Family
+from aro_detector.families.pretrained.names import names_a_network
 
 PRETRAINED, FROZEN = "pretrained", "frozen"
 """The part that a model on a pretrained backbone has besides: the first if it is trained, or else the second."""
@@ -14,6 +15,10 @@ PRETRAINED, FROZEN = "pretrained", "frozen"
 _ULTRALYTICS_NAME = re.compile(
     r"(?!yolov5-(lite.*|.)?$)(yolo[-_]?(v?\d|e|nas|world)|rt-?detr).*|.*\.(pt|ya?ml)", re.I
 )
+
+
+def model_names() -> tuple[str, ...]:
+    return tuple(name for family in FAMILIES for name in family.model_names)
 
 
 def _refuse_ultralytics(model: str, known: list[str]) -> None:
@@ -46,20 +51,18 @@ class Architecture(msgspec.Struct, frozen=True):
     """Known once the pretrained network has been read. Weights files keep it."""
 
     def __post_init__(self) -> None:
-        known = [name for family in FAMILIES for name in family.model_names]
-        if self.model not in known:
-            _refuse_ultralytics(self.model, known)
+        if not any(family.has_model(self.model) for family in FAMILIES):
+            _refuse_ultralytics(self.model, known := list(model_names()))
             refuse_unknown([self.model], known, "model")
         without = tuple(sorted({part.lower() for part in self.without}))
         refuse_unknown(without, self.family.parts(self.model), f"{self.model} part")
         msgspec.structs.force_setattr(self, "without", without)
-        # A weights file names its backbone, and timm would take other forms as an address to fetch from.
-        if self.backbone is not None and not re.fullmatch(r"timm/\w[\w.-]*", self.backbone):
-            raise AroError(f"backbone must be timm/NAME, such as timm/resnet18.a1_in1k, not {self.backbone!r}.")
+        if self.backbone is not None and not names_a_network(self.backbone):
+            raise AroError(f"backbone must be timm/NAME, hf/OWNER/NAME, a folder or none, not {self.backbone!r}.")
 
     @property
     def family(self) -> Family:
-        return next(family for family in FAMILIES if self.model in family.model_names)
+        return next(family for family in FAMILIES if family.has_model(self.model))
 
     @property
     def parts(self) -> frozenset[str]:

@@ -8,7 +8,7 @@ from aro_detector.families.hyperparameter import Hyperparameter
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from aro_detector.families.architecture import Architecture
+    from aro_detector.families.architecture import Architecture, Origin
     from aro_detector.families.detector import Detector
 
 
@@ -22,8 +22,13 @@ class Family(ABC):
     """The numbers that `Decoder.select` takes. Weights files and ONNX metadata keep them under their names."""
     capturable = False
     """Whether its step and validation have fixed shapes and never wait for the device, as graphs need."""
+    takes_backbone = True
+    """Whether `--backbone` can replace its models' own."""
     onnx_outputs = "boxes and scores"
     """What an ONNX model gives, in words for the user."""
+
+    def has_model(self, model: str) -> bool:
+        return model in self.model_names
 
     def parts(self, model: str) -> tuple[str, ...]:
         """What `--without` can switch off in a model."""
@@ -37,6 +42,8 @@ class Family(ABC):
     def build(self, architecture: "Architecture", class_count: int) -> "Detector":
         """Make a network with random weights. Call it through `build_model`, which seeds it."""
 
-    def pretrained_tensors(self, architecture: "Architecture") -> "dict[str, Tensor] | None":
-        """Download the part of the state dict that a training starts from, if there is one."""
+    def download(
+        self, architecture: "Architecture", revision: str | None
+    ) -> "tuple[Origin, dict[str, Tensor]] | None":
+        """Read the pretrained part of the state dict, if there is one. `revision` is an earlier origin's."""
         return None

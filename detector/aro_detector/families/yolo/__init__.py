@@ -8,7 +8,7 @@ from aro_detector.families.hyperparameter import NOT_NEGATIVE, Hyperparameter
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from aro_detector.families.architecture import Architecture
+    from aro_detector.families.architecture import Architecture, Origin
     from aro_detector.families.detector import Detector
 
 _SIZES = {"wbi-yolosf": "nsml", "yolov5": "nsml", "msff-lite": "sg", "yolov5-lite": "sg"}
@@ -70,9 +70,12 @@ class YoloFamily(Family):
 
         return assemble(architecture, class_count)
 
-    def pretrained_tensors(self, architecture: "Architecture") -> "dict[str, Tensor] | None":
+    def download(
+        self, architecture: "Architecture", revision: str | None
+    ) -> "tuple[Origin, dict[str, Tensor]] | None":
         if not architecture.backbone:
             return None
-        from aro_detector.families.yolo.models.pretrained import TimmBackbone
+        from aro_detector.families.yolo.models.pretrained import download_encoder
 
-        return dict(TimmBackbone(architecture.backbone, pretrained=True).state_dict(prefix="backbone."))
+        origin, tensors = download_encoder(architecture, revision)
+        return origin, {f"backbone.{name}": tensor for name, tensor in tensors.items()}

@@ -1,56 +1,52 @@
-"""A timm network as the backbone."""
-
-import difflib
-from typing import Any
+"""Makes the encoder that an architecture names. Its library is imported only then."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from aro_datasets.errors import AroError, import_extra
-from aro_detector.families.yolo.models.backbones import Backbone
-from aro_detector.families.yolo.models.blocks import for_padded_pool
-from aro_detector.families.yolo.models.head import STRIDES
+from aro_datasets.errors import AroError
+from aro_detector.families.architecture import Architecture, Origin
+from aro_detector.families.pretrained.description import Description
+from aro_detector.families.pretrained.libraries import quietly
+from aro_detector.families.pretrained.names import hub_name
+from aro_detector.families.yolo.models.encoders import Encoder
 
-_HINT = "Choose a convolutional network, such as timm/resnet18.a1_in1k."
-
-
-class TimmBackbone(Backbone):
-    """A timm network's maps at strides 8, 16 and 32, with the input normalised as it expects."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, name: str, pretrained: bool = False) -> None:
-        """Only `pretrained` reaches the model hub."""
-        super().__init__()
-        self.body = _create(name, pretrained)
-        strides, widths = self.body.feature_info.reduction(), self.body.feature_info.channels()
-        channels_first = str(getattr(self.body, "output_fmt", "NCHW")).endswith("NCHW")
-        if not channels_first or not set(STRIDES) <= set(strides):
-            raise AroError(f"{name} has no plain feature maps at strides 8, 16 and 32. {_HINT}")
-        deepest = {stride: index for index, stride in enumerate(strides)}
-        self.picked = [deepest[stride] for stride in STRIDES]
-        self.widths = [widths[index] for index in self.picked]
-        for module in self.body.modules():
-            if isinstance(module, nn.AvgPool2d) and module.padding not in (0, (0, 0)):
-                module.register_forward_pre_hook(lambda _, inputs: for_padded_pool(*inputs))
-        for buffer, key in {"mean": "mean", "deviation": "std"}.items():
-            self.register_buffer(buffer, torch.tensor(self.body.pretrained_cfg[key]).view(3, 1, 1))
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.body((images - self.mean) / self.deviation)
-        return [maps[index] for index in self.picked]
+_TRIED_SIZE = 64, 96
 
 
-def _create(name: str, pretrained: bool) -> Any:
-    timm = import_extra("timm", "timm", "--backbone")
-    short = name.removeprefix("timm/")
-    if not timm.is_model(short):
-        nearest = difflib.get_close_matches(short, timm.list_pretrained(), n=1)
-        raise AroError(
-            f"timm has no model {short!r}. " + (f"Did you mean timm/{nearest[0]}?" if nearest else _HINT)
-        )
-    try:
-        return timm.create_model(short, pretrained=pretrained, features_only=True)
-    except Exception as error:  # The hub's client, the weights' reader and timm each raise their own.
-        raise AroError(f"Could not load {name}: {error}") from error
+def load_encoder(architecture: Architecture) -> Encoder:
+    """Build the backbone with random weights. It reads neither the hub nor a folder."""
+    name = str(architecture.backbone)
+    if not architecture.origin and (on_hub := hub_name(name)) and on_hub.prefix == "timm":
+        from aro_detector.families.pretrained.timm_networks import described
+
+        return _encoder(name, described(on_hub.name), None)
+    return _encoder(name, Description.of(architecture.origin, name), None)
+
+
+def download_encoder(architecture: Architecture, revision: str | None = None) -> tuple[Origin, dict[str, Tensor]]:
+    """Read the backbone. Returns the origin for `load_encoder`, and the state dict of what that builds."""
+    from aro_detector.families.pretrained.reading import read_checkpoint
+
+    name = str(architecture.backbone)
+    checkpoint = read_checkpoint(name, revision)
+    encoder = _encoder(name, checkpoint.description, checkpoint.tensors)
+    if checkpoint.description.library == "transformers":  # Its configs do not state their strides.
+        with quietly(name), torch.no_grad():
+            shapes = [tuple(each.shape[1:]) for each in encoder.eval()(torch.zeros(1, 3, *_TRIED_SIZE))]
+        sizes = ([side // stride for side in _TRIED_SIZE] for stride in encoder.strides)
+        if shapes != [(width, *size) for width, size in zip(encoder.widths, sizes, strict=True)]:
+            raise AroError(f"{name} has no maps at strides 8, 16 and 32. Choose another backbone.")
+    return checkpoint.description.origin(checkpoint.revision), dict(encoder.state_dict())
+
+
+def _encoder(name: str, description: Description, tensors: dict[str, Tensor] | None) -> Encoder:
+    if description.library == "timm":
+        from aro_detector.families.yolo.models.timm_encoders import timm_encoder as make
+    else:
+        from aro_detector.families.yolo.models.transformers_encoders import transformers_encoder as make
+    with quietly(name):
+        return make(description, tensors)
+
+
+def TimmBackbone(name: str) -> Encoder:
+    return load_encoder(Architecture("yolov5-n", backbone=name))

@@ -1,0 +1,1 @@
+"""Pretrained networks from the Hugging Face hub or a folder, for any family."""
