@@ -17,7 +17,7 @@ from aro_cluster.results import export
 from aro_cluster.results.status import Status, current_status
 from aro_cluster.results.tables import Tables
 from aro_cluster.run.journal import refuse_unsafe_store
-from aro_cluster.run.replay import Run
+from aro_cluster.run.replay import Run, holds_former_run
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers.function import Trial
 from aro_cluster.trainers.kinds import trainer_kind
@@ -87,8 +87,8 @@ def search(
 
     `settings` are the spec's keys.
     """
-    began, loaded = time.time(), _spec(spec, settings)
-    store, client = open_store(os.fspath(out)), _jobs_client(address, detach)
+    began, store = time.time(), open_store(os.fspath(out))
+    loaded, client = _spec(spec, settings, holds_former_run(store)), _jobs_client(address, detach)
     dataset = _dataset(data, loaded)
     refuse_unsafe_store(store)  # Before a long upload.
     with progress_bar("Sharding", dataset.summary.image_count) as advance:
@@ -134,14 +134,14 @@ def estimate(spec: Place | None = None, *, data: Place | None = None, **settings
     return estimate_of(loaded, _dataset(data, loaded))
 
 
-def _spec(file: Place | None, settings: dict[str, Any]) -> RunSpec:
+def _spec(file: Place | None, settings: dict[str, Any], former: bool = False) -> RunSpec:
     def plain(value: object) -> object:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         return name_of(value) if callable(value) else value
 
     given = {name.rstrip("_"): plain(value) for name, value in settings.items() if value not in (None, ())}
-    spec = load_spec(Path(file) if file else None, given)
+    spec = load_spec(Path(file) if file else None, given, former)
     refuse_unworkable(spec)
     return spec
 

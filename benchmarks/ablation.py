@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from contest import SCRATCH
 from harness import hardware, print_table
 
 from aro_datasets.errors import refuse_unknown
@@ -21,14 +22,17 @@ _LITE_NECK = ("gfpn", "csa", "atrous", "softpool")
 
 
 def rows(size: str, lite_size: str) -> dict[str, dict[str, Any]]:
-    """Each row's settings. Preprocessing is off wherever a row does not name it."""
+    """Each row's settings.
+
+    All start from scratch with the papers' recipe. Preprocessing is off wherever a row does not name it.
+    """
     wbi, lite = {"model": f"wbi-yolosf-{size}"}, {"model": f"msff-lite-{lite_size}"}
     enhance, paste = {"enhance": "underwater"}, {"copy_paste": 0.5}
 
     def lite_with(*kept: str) -> dict[str, Any]:
         return lite | {"without": [part for part in _LITE_NECK if part not in kept]}
 
-    return {
+    own = {
         "wbi": wbi,
         "wbi+enhance": wbi | {"hyperparameters": enhance},
         "wbi+paste": wbi | {"hyperparameters": paste},
@@ -44,6 +48,7 @@ def rows(size: str, lite_size: str) -> dict[str, dict[str, Any]]:
         "msff": lite,
         **{f"msff-{part}": lite | {"without": [part]} for part in ("rep", "bfn", "focal")},
     }
+    return {name: settings | SCRATCH | {"recipe": "paper"} for name, settings in own.items()}
 
 
 def aro(*arguments: object) -> Any:

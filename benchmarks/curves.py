@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from contest import SCRATCH
 from harness import hardware, print_table
 from scipy.stats import qmc, spearmanr
 
@@ -131,7 +132,7 @@ def savings(spec: RunSpec, settings: list[dict], curves: np.ndarray) -> list[dic
 @click.option("--epochs", default=100)
 @click.option("--threads", type=int)
 def main(data: str, out: Path, count: int, threads: int | None, **options: object) -> None:
-    machine, spec = hardware(), load_spec(None, options)
+    machine, spec = hardware(), load_spec(None, options | SCRATCH)
     out.mkdir(parents=True, exist_ok=True)
     recorded = record(spec, data, out, count, threads or machine.cores)
     curves = np.array([each["fitness"] for each in recorded])

@@ -86,23 +86,23 @@ def private_mps(folder: Path) -> Iterator[dict[str, str]]:
         subprocess.run(["nvidia-cuda-mps-control"], input=b"quit\n", env=os.environ | environment, check=True)
 
 
-def write_yolo(dataset: Dataset, folder: Path, copies: int = 1) -> str:
+def write_yolo(dataset: Dataset, folder: Path, copies: int = 1, scored: Sequence[str] = ("val",)) -> str:
     """Writes the dataset as a YOLO folder, with the training split repeated. Returns the data.yaml."""
-    data_yaml = yolo_folder.write_yolo(dataset, folder, ("train", "val"))
+    data_yaml = yolo_folder.write_yolo(dataset, folder, ("train", *scored))
     for file in list(folder.glob("*/train/*")):
         for copy in range(1, copies):
             file.with_stem(f"{copy}{file.stem}").hardlink_to(file)
     return str(data_yaml)
 
 
-def coco_map(dataset: Dataset, detections: Sequence[Sequence[float]]) -> tuple[float, float]:
-    """mAP50 and mAP50-95 on the validation split. A row is image, left, top, width, height, score, label."""
+def coco_map(dataset: Dataset, detections: Sequence[Sequence[float]], split: str = "val") -> tuple[float, float]:
+    """mAP50 and mAP50-95 on a split. A row is image, left, top, width, height, score, label."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
     if not len(detections):
         return 0.0, 0.0
-    truths, boxes = [sample.annotation for sample in dataset.samples("val")], []
+    truths, boxes = [sample.annotation for sample in dataset.samples(split)], []
     for image, truth in enumerate(truths):
         for (left, top, right, bottom), label in zip(truth.boxes.tolist(), truth.labels.tolist(), strict=True):
             box = {"bbox": [left, top, right - left, bottom - top], "area": (right - left) * (bottom - top)}

@@ -50,7 +50,7 @@ def suggestion_seconds(trials: int) -> list[float]:
 
 def write_run(folder: Path, trials: int) -> Run:
     generate(folder / "images", train=16, val=4, size=64)
-    spec = load_spec(None, {"epochs": _EPOCHS, "imgsz": 64, "budget": 2 * trials})
+    spec = load_spec(None, {"backbone": "none", "epochs": _EPOCHS, "imgsz": 64, "budget": 2 * trials})
     run = create_or_reopen(spec, open_dataset(str(folder / "images")), open_store(str(folder / "run")))[0]
     rng = np.random.default_rng(0)
     for trial in range(trials):

@@ -50,7 +50,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["ARO_CACHE_DIR"] = f"{scratch}/cache"
         shards, run, hyp, final, plain = (Path(scratch, name) for name in ("shards", "run", "hyp.yaml", "a", "b"))
-        sizes = "--data", shards, "--imgsz", given.imgsz, "--epochs", given.epochs
+        sizes = "--data", shards, "--backbone", "none", "--imgsz", given.imgsz, "--epochs", given.epochs
         aro("data", "shard", given.data, shards)
         aro("search", *sizes, "--out", run, "--budget", given.budget, interrupt_at="Trial 0 ")
         aro("resume", run)

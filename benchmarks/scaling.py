@@ -35,7 +35,7 @@ def soak(scratch: Path, model: str, trials: int) -> None:
                 memory[records // 2] = max(each.memory_info().rss for each in psutil.Process().children(True))
 
     threading.Thread(target=watch, daemon=True).start()
-    options = f"--model {model} --imgsz 128 --epochs 1 --slots 1 --budget {trials}".split()
+    options = f"--model {model} --backbone none --imgsz 128 --epochs 1 --slots 1 --budget {trials}".split()
     command = [*ARO, "search", "--data", scratch / "scenes", "--out", scratch / "run", *options]
     run_watched([command], {"ARO_CACHE_DIR": str(scratch / "cache")})
     done.set()
@@ -57,7 +57,7 @@ def growth(scratch: Path, data: str, model: str, imgsz: int) -> None:
         source = write_yolo(open_dataset(data), scratch / f"data{copies}", copies)
         for limit in ("", "0"):
             place = Path(tempfile.mkdtemp(dir=scratch))
-            options = f"--model {model} --imgsz {imgsz} --epochs 1".split()
+            options = f"--model {model} --backbone none --imgsz {imgsz} --epochs 1".split()
             command = [*ARO, "train", "--data", source, "--out", place / "out", *options]
             seconds, peak = run_watched(
                 [command], {"ARO_CACHE_DIR": str(place / "cache"), "ARO_IMAGE_MEMORY": limit}

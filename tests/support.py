@@ -28,6 +28,8 @@ from aro_datasets.errors import StoreError
 from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import HYPERPARAMETERS
 
+SCRATCH = "--backbone", "none", "--recipe", "paper"
+"""Flags for a training that needs no download, and whose defaults do not change."""
 ARO = [sys.executable, "-m", "aro_cluster"]
 _PORT_NUMBERS = itertools.count(os.getpid())
 TWO_AXES = {each.name: each.default for each in HYPERPARAMETERS if each.name not in ("lr", "backbone_lr")}
@@ -88,6 +90,8 @@ def read_table(location, name="trials.parquet"):
 
 
 def new_run(dataset, location, **spec):
+    if "trainer" not in spec:
+        spec = {"backbone": "none", "recipe": "paper"} | spec
     return create_or_reopen(load_spec(None, {"epochs": 3} | spec), dataset, open_store(str(location)))[0]
 
 

@@ -18,6 +18,7 @@ def trainer(
         model=model,
         without=without,
         backbone=backbone,
+        recipe="paper",
         epochs=epochs,
         imgsz=data.imgsz,
         seed=seed,

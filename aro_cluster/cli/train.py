@@ -28,17 +28,21 @@ def train(data: str, out: str, hyp: Path | None, as_json: bool, **flags: Any) ->
     from aro_cluster.display.data import read_dataset
     from aro_datasets.schema import Splitting
     from aro_datasets.storage.store import is_remote
-    from aro_detector.training.folder import BEST, LAST, TrainingFolder
-    from aro_detector.training.hyp_file import load_train_settings
+    from aro_detector.training.folder import BEST, LAST, TrainingFolder, begun_settings
+    from aro_detector.training.hyp_file import TrainRequest
 
     if is_remote(out):
         raise click.UsageError("--out must be a local folder.")
-    settings = load_train_settings(hyp, given(flags))
-    training = TrainingFolder(read_dataset(data, Splitting(settings.group, settings.resplit)), settings, Path(out))
+    request = TrainRequest(hyp, given(flags), begun_settings(Path(out)))
+    dataset = read_dataset(data, Splitting(request.options.group, request.options.resplit))
+    dataset.refuse_errors()
+    settings = request.settings(dataset.summary.splits["train"].images)
+    training = TrainingFolder(dataset, settings, Path(out))
     runtime, before = training.runtime, len(training.curve)
     note(
-        f"Training {settings.model} for {settings.epochs} epochs at {settings.imgsz} px on {runtime.device_name} "
-        f"({runtime.precision}, threads: {runtime.threads})" + (f", after epoch {before}." if before else ".")
+        f"Training {settings.network} for {settings.epochs} epochs at {settings.imgsz} px on "
+        f"{runtime.device_name} ({runtime.precision}, threads: {runtime.threads})"
+        + (f", after epoch {before}." if before else ".")
     )
     began = time.monotonic()
     for point in training.epochs():

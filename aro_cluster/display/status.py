@@ -13,7 +13,10 @@ _WIDTH = 110
 
 
 def status_lines(status: Status) -> list[str]:
-    lines = [f"Run       {status.run} ({status.state})", *progress_lines(status)]
+    lines = [f"Run       {status.run} ({status.state})"]
+    if status.revision:
+        lines.append(f"Model     {status.network}, revision {status.revision[:12]}")
+    lines += progress_lines(status)
     lines += [f"Problem   trial {each.trial} {each.status}: {each.cause}" for each in status.problems[-_LISTED:]]
     for label, text in {
         "Result": status.best and status.conclusion.summary,

@@ -42,13 +42,15 @@ def create_or_reopen(
     kind = trainer_kind(spec)
     dataset.refuse_errors()
     parameters, defaults = kind.space(spec, dataset.summary)
-    if start := kind.starting_file(spec):
+    run, earlier, start = Run.find(store), [], None
+    if run and kind.fetches_start(spec):  # The run has its own copy, whatever the hub holds now.
+        spec = spec.with_options(weights=run.spec.options.get("weights") if run.has_download else None)
+    elif start := kind.starting_file(spec):
         key = content_key(_WEIGHTS_FOLDER, start.data, start.suffix)
         spec = spec.with_options(weights=key, model=start.model)
     if spec.earlier_run:
         spec = replace(spec, earlier_run=open_store(spec.earlier_run).location)
     source = kind.source_code(spec)
-    run, earlier = Run.find(store), []
     if run:
         dataset = dataset.as_stored(run.shards.manifest.summary.fingerprint)
         _refuse_other_search(run, spec, dataset, source)
@@ -74,6 +76,7 @@ def create_or_reopen(
         earlier,
         code,
         limits_follow_data=True,
+        revision=start.revision if start else None,
     )
     return Opened(run or Run.create(store, created), shards, code)
 

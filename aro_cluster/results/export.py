@@ -44,6 +44,7 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
             "mode_reasons": trial.hardware[-1].reasons if trial.hardware else (),
             "on_one_hardware": len(trial.hardware) == 1,
             "data_fingerprint": run.shards.manifest.summary.fingerprint,
+            "revision": run.revision,
         },
     }
 

@@ -63,6 +63,10 @@ class Status(msgspec.Struct, frozen=True):
     """The weights of the training that the export repeats."""
     unfinished: list[TrialProgress] = []
     """The trials that were running when the driver left."""
+    network: str = ""
+    """The model and its backbone, in words."""
+    revision: str | None = None
+    """Of the pretrained network that the trials start from."""
 
 
 def score_of(run: Run, trial: TrialEnded) -> Score:
@@ -106,6 +110,8 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
         ],
         slots=heartbeat.slots if heartbeat else None,
         resume_command=run.resume_command(),
+        network=trainer_kind(run.spec).network(run.spec),
+        revision=run.revision,
     )
 
 

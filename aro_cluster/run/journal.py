@@ -42,6 +42,9 @@ class Journal:
         self._length = length
         return records
 
+    def first(self) -> Record | None:
+        return None if self._store.read_optional(_key(0)) is None else self._read_one(0)
+
     def append(self, record: Record) -> None:
         body = msgspec.json.encode(record)
         data = msgspec.json.encode(_Envelope(FORMAT_VERSION, hashlib.sha256(body).hexdigest(), msgspec.Raw(body)))

@@ -10,7 +10,7 @@ from aro_cluster.search.proof import ProofSize
 from aro_cluster.search.space import Parameter
 from aro_datasets.dataset.shards import Manifest
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 TrialStatus = Literal["complete", "stopped", "diverged", "failed", "timed_out"]
 Curve = list[dict[str, float]]
@@ -58,6 +58,8 @@ class RunCreated(msgspec.Struct, frozen=True, tag="run"):
     """The key of the source of the user's training function."""
     limits_follow_data: bool = False
     """Without it, scores counted at most 100 objects of a class in an image."""
+    revision: str | None = None
+    """Of the pretrained network, if the spec's `weights` is the run's copy of a download."""
 
 
 class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):

@@ -26,6 +26,12 @@ from aro_datasets.storage.store import Store, open_store
 DATA_FOLDER = "data"
 
 
+def holds_former_run(store: Store) -> bool:
+    """Whether the store holds a run from before recipes. It reads only the first record."""
+    created = Journal(store).first()
+    return isinstance(created, RunCreated) and "recipe" not in created.spec
+
+
 class Run:
     """All that a journal's records add up to: the spec, the trials and the search.
 
@@ -36,7 +42,10 @@ class Run:
         created = records[0]
         assert isinstance(created, RunCreated)
         self.store, self._journal = store, journal
-        self.spec, self.defaults, self.shards = RunSpec.from_flat(created.spec), created.defaults, created.shards
+        self.spec, self.defaults, self.shards = RunSpec.from_stored(created.spec), created.defaults, created.shards
+        self.revision = created.revision
+        self.has_download = bool(self.revision or ("recipe" not in created.spec and created.spec.get("backbone")))
+        """Whether its starting weights are a pretrained network that it fetched."""
         self.strategy, self.code = created.strategy, created.code
         self.limits_follow_data = created.limits_follow_data
         self.lock = threading.Lock()

@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from aro_cluster.search import DEFAULT_POPULATION, StrategyName
 from aro_datasets.errors import AroError
-from aro_detector.config.settings import MOST_EPOCHS, Fitness
+from aro_detector.config.settings import FORMER_DEFAULTS, MOST_EPOCHS, Fitness
 
 DEFAULT_BUDGET, LARGEST_BUDGET = 30, 100_000
 MOST_SLOTS = 4096
@@ -87,6 +87,14 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
         """Reads the form that files and journals have, where the trainer's options stand beside the rest."""
         options = {key: value for key, value in flat.items() if key not in SEARCH_KEYS}
         return msgspec.convert({**flat, "options": options}, cls)
+
+    @classmethod
+    def from_stored(cls, flat: Mapping[str, Any]) -> "RunSpec":
+        """Reads a journal's spec. One from before recipes has the defaults of its day."""
+        if "recipe" not in flat:
+            former = FORMER_DEFAULTS | {"freeze": False} if flat.get("trainer", "aro") == "aro" else {}
+            flat = former | {key: value for key, value in flat.items() if (key, value) != ("backbone", None)}
+        return cls.from_flat(flat)
 
     def flat(self) -> dict[str, Any]:
         return self.options | {key: value for key, value in keyed(self).items() if key in SEARCH_KEYS}

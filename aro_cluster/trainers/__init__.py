@@ -88,6 +88,8 @@ class StartingFile(NamedTuple):
     data: bytes
     suffix: str
     model: str
+    revision: str | None = None
+    """Of a pretrained network that was fetched."""
 
 
 @dataclass(frozen=True)
@@ -120,10 +122,15 @@ class RunTrainer(ABC):
 
     # Before there is a run.
 
+    @classmethod
+    def merged(cls, written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
+        """The flags over what the spec file says. With `former`, they repeat a run from before recipes."""
+        return cls.with_model(written | dict(flags), None if "model" in flags else file)
+
     @staticmethod
-    @abstractmethod
     def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
         """Completes the `model` of what the user wrote. `file` is the spec file, unless a flag gave the model."""
+        return written
 
     @staticmethod
     @abstractmethod
@@ -133,6 +140,11 @@ class RunTrainer(ABC):
     @staticmethod
     def starting_file(spec: RunSpec) -> StartingFile | None:
         return None
+
+    @staticmethod
+    def fetches_start(spec: RunSpec) -> bool:
+        """Whether a `starting_file` would be a pretrained network, which a run fetches only once."""
+        return False
 
     @staticmethod
     def source_code(spec: RunSpec) -> bytes | None:
@@ -155,10 +167,15 @@ class RunTrainer(ABC):
         """What a complete training takes from the budget, in epochs of a trial with the run's own settings."""
         return epochs
 
+    @classmethod
+    def network(cls, spec: RunSpec) -> str:
+        """What it trains, in words."""
+        return str(cls.settings(spec).model or spec.trainer)
+
     @property
     def description(self) -> str:
         options = self.settings(self.spec)
-        return f"{options.model or self.spec.trainer}, {options.epochs} epochs at {options.imgsz} px"
+        return f"{self.network(self.spec)}, {options.epochs} epochs at {options.imgsz} px"
 
     @property
     def extras(self) -> list[str]:

@@ -1,5 +1,6 @@
 """The trainer of aro's own detectors. Torch is imported only where it is used, so the driver starts without it."""
 
+import dataclasses
 import shlex
 import threading
 from collections.abc import Generator, Mapping
@@ -17,20 +18,38 @@ from aro_datasets.dataset.shards import ShardedDataset
 from aro_datasets.schema import Summary
 from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import hyperparameters_of
-from aro_detector.config.settings import TrainOptions, TrainSettings
-from aro_detector.training.starting_weights import with_model_of_weights
+from aro_detector.config.settings import Source, TrainOptions, TrainSettings
+from aro_detector.families.hyperparameter import Hyperparameter, Value
+from aro_detector.training.merged_settings import merged_settings
 
 if TYPE_CHECKING:
     from aro_detector.data.loading import TrainingData
     from aro_detector.training.trainer import Trainer
+    from aro_detector.training.weights import Weights
 
 _warm_data: dict[tuple[str, int], "TrainingData"] = {}
 """The loaded images, by fingerprint and size. It outlives the trial, because Ray reuses the worker."""
+_warm_start: dict[str, "Weights"] = {}
+"""Likewise the starting weights, by their key, which is a digest."""
 _loading = threading.Lock()
 
 
-def detector_space(spec: RunSpec) -> SpaceAndDefaults:
-    return read_space(spec.space, hyperparameters_of(BuiltInTrainer.settings(spec).architecture))
+def detector_space(spec: RunSpec, images: int | None = None) -> SpaceAndDefaults:
+    """The defaults are those that `aro train` would take at the length of the proof and the export."""
+    options: TrainOptions = BuiltInTrainer.settings(spec)
+    declared = hyperparameters_of(options.architecture)
+    for name, value in options.recipe_values(images, spec.proof_epochs).items():
+        declared[name] = _with_default(declared[name], value)
+    return read_space(spec.space, declared)
+
+
+def _with_default(declared: Hyperparameter, value: Value) -> Hyperparameter:
+    """The declaration with another default, and a range that reaches it."""
+    default = declared.check(value)
+    if isinstance(default, str):
+        return dataclasses.replace(declared, default=default)
+    low, high = min(declared.range[0], default), max(declared.range[1], default)
+    return dataclasses.replace(declared, default=default, range=(low, high), log=declared.log and low > 0)
 
 
 @dataclass
@@ -72,34 +91,38 @@ class BuiltInTrainer(RunTrainer):
     options_type = TrainOptions
     shares_process = True
 
-    @staticmethod
-    def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
-        if isinstance(model := written.get("model"), str):
-            return written | {"model": model.lower()}
-        return with_model_of_weights(written)
+    @classmethod
+    def merged(cls, written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
+        return merged_settings(written, file, flags, former)
 
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
-        return detector_space(spec)
+        return detector_space(spec, summary.splits["train"].images if summary else None)
 
     @staticmethod
     def starting_file(spec: RunSpec) -> StartingFile | None:
-        options: TrainOptions = BuiltInTrainer.settings(spec)
-        if not (options.weights or options.backbone):
-            return None
         from aro_detector.training.starting_weights import starting_weights
 
-        data = starting_weights(options)
-        return StartingFile(data, ".pt", options.model) if data else None
+        options: TrainOptions = BuiltInTrainer.settings(spec)
+        if not (data := starting_weights(options)):
+            return None
+        from aro_detector.training.weights import Weights
+
+        origin = None if options.weights else Weights.from_bytes(data, options.network).architecture.origin
+        return StartingFile(data, ".pt", options.model, origin.revision if origin else None)
+
+    @staticmethod
+    def fetches_start(spec: RunSpec) -> bool:
+        return not spec.options["weights"]
+
+    @classmethod
+    def network(cls, spec: RunSpec) -> str:
+        return str(cls.settings(spec).network)
 
     def hyperparameters(self, values: Values) -> dict[str, Any]:
         """Those of the values that the trial's model has."""
         declared = hyperparameters_of(self.settings(self.spec, values).architecture)
         return {name: value for name, value in values.items() if name in declared}
-
-    @property
-    def extras(self) -> list[str]:
-        return ["timm"] if self.settings(self.spec).backbone else []
 
     def check(self, gpu: bool = False) -> None:
         if gpu:
@@ -131,20 +154,30 @@ class BuiltInTrainer(RunTrainer):
     def training_command(self, file: str) -> str:
         return f"aro train --hyp {shlex.quote(file)} --data SRC --out DIR"
 
+    def _starting_weights(self, key: str) -> "Weights":
+        from aro_detector.training.weights import Weights
+
+        with _loading:
+            if key not in _warm_start:
+                _warm_start.clear()
+                _warm_start[key] = Weights.from_bytes(self.stored(key), key)
+            return _warm_start[key]
+
     def _trainer(self, assignment: Assignment) -> "Trainer":
         from aro_detector.data.loading import TrainingData
         from aro_detector.training.startup import start_runtime
         from aro_detector.training.trainer import Trainer
-        from aro_detector.training.weights import Weights
 
         spec, summary = self.spec, self.manifest.summary
         options = self.settings(spec, assignment.values).train_options()
         options |= {"seed": assignment.seed, "epochs": assignment.epochs}
+        # The values hold the run's own recipe. What they lack is newer than the run.
+        options["source"] = Source(recipe_values={})
         settings = TrainSettings(**options, hyperparameters=self.hyperparameters(assignment.values))
         # Each batch size is compiled anew.
         repeats = 1 if isinstance(spec.space.get("batch"), dict) else assignment.repeats
         images = summary.splits["train"].images * repeats
-        start = Weights.from_bytes(self.stored(settings.weights), settings.weights) if settings.weights else None
+        start = self._starting_weights(settings.weights) if settings.weights else None
         runtime = start_runtime(assignment.threads, settings, images, assignment.gpu, start)
         key = summary.fingerprint, settings.imgsz
         with _loading:

@@ -29,17 +29,21 @@ def _flat_type() -> Any:
 _FlatSpec = _flat_type()
 
 
-def load_spec(file: Path | None, flags: Mapping[str, Any]) -> RunSpec:
-    """The checked spec of a file and of flags, which override the file."""
+def load_spec(file: Path | None, flags: Mapping[str, Any], former: bool = False) -> RunSpec:
+    """The checked spec of a file and of flags, which override the file.
+
+    With `former`, what they leave out has the defaults from before recipes.
+    """
     name = _trainer_name(flags.get("trainer") or read_settings_file(file).get("trainer", "aro"))
     kind = kind_named(name)
     # A user's own names keep their letter case.
     written = read_settings_file(file, verbatim="space" if kind is FunctionTrainer else None)
-    written |= {**flags, "trainer": name}
+    if former and name == "ultralytics":
+        written.setdefault("model", "yolo11n.yaml")
+    written = kind.merged(written, file, flags, former) | {"trainer": name}
     for key in _keys_of_others(kind):
-        if written.get(key) not in (None, [], "auto", getattr(_FlatSpec(), key)):
+        if written.pop(key, None) not in (None, [], "auto", getattr(_FlatSpec(), key)):
             raise AroError(f"`{key}` is for aro's own detectors. Give another trainer's weights as --model.")
-    written = kind.with_model(written, None if "model" in flags else file)
     if "time" in written:
         seconds_in(written["time"])
         written.setdefault("budget", LARGEST_BUDGET)

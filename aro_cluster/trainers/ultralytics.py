@@ -13,7 +13,7 @@ from typing import Any
 
 from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment, RunTrainer, StartingFile
+from aro_cluster.trainers import Assignment, RunTrainer, StartingFile, Values
 from aro_cluster.trainers.space import SpaceAndDefaults
 from aro_cluster.trainers.ultralytics_process import send
 from aro_cluster.trainers.ultralytics_space import loaders, training_arguments, ultralytics_space
@@ -28,6 +28,9 @@ from aro_datasets.text import to_yaml
 from aro_detector.scoring.metrics import Scorer
 
 _LOG_TAIL = 300
+_DEFAULT_MODEL = "yolo26n.pt"
+"""The pretrained network that `yolo train` starts from."""
+_FORMER_MODEL = "yolo11n.yaml"
 
 
 class _Process:
@@ -119,9 +122,14 @@ class UltralyticsTrainer(RunTrainer):
 
     export_format = "ultralytics"
 
+    @classmethod
+    def merged(cls, written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
+        default = _FORMER_MODEL if former else _DEFAULT_MODEL
+        return super().merged({"model": default} | written, file, flags, former)
+
     @staticmethod
     def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
-        model = written.get("model", "yolo11n.yaml")
+        model = written["model"]
         if file and isinstance(model, str) and (file.parent / model).is_file():
             model = str(file.parent / model)
         return written | {"model": model}
@@ -135,7 +143,7 @@ class UltralyticsTrainer(RunTrainer):
         """The model's file, downloaded if need be. None for an architecture that comes with Ultralytics."""
         model = Path(name := spec.options["model"]).expanduser()
         if model.suffix not in (".pt", ".yaml", ".yml"):
-            raise AroError(f"--model must be an Ultralytics .yaml or .pt, such as yolo11n.yaml, not {name!r}.")
+            raise AroError(f"--model must be an Ultralytics .yaml or .pt, such as {_DEFAULT_MODEL}, not {name!r}.")
         require_ultralytics()
         if is_remote(name):
             return StartingFile(read_location(name), model.suffix, model.name)

@@ -74,6 +74,11 @@ class Session:
         """The weights that the name stands for, downloaded if need be. None for an architecture alone."""
         try:
             model = self._yolo(name)
+        except ConnectionError as error:
+            raise AroError(
+                f"Ultralytics could not download {name}. Copy that file to this machine and give --model PATH, "
+                f"or train from scratch with --model {Path(name).stem}.yaml. It says: {error}"
+            ) from error
         except Exception as error:
             raise AroError(f"Ultralytics cannot load --model {name}: {error}") from error
         return Path(model.ckpt_path).read_bytes() if model.ckpt else None

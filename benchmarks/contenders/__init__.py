@@ -1,1 +1,1 @@
-"""The programs that `training.py` times. Each takes a `Job` as its argument, and leaves an `Outcome`."""
+"""The programs that `contest.py` times. Each takes a `Job` as its argument, and leaves an `Outcome`."""

@@ -1,6 +1,5 @@
 """Our trials, through the trainer and the trial function that `aro search` uses, checkpoints included."""
 
-import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,13 +13,13 @@ from aro_cluster.trainers import Assignment
 from aro_cluster.trainers.built_in import BuiltInTrainer
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset, write_shards
+from aro_datasets.storage.cache import publish
 from aro_datasets.storage.store import FolderStore
 from aro_detector.device.compilation import compiled
 from aro_detector.device.lanes import Lane
 from aro_detector.families.detector import build_model
-from aro_detector.inference.evaluation import detect_split
-from aro_detector.inference.prediction import Predictor
 from aro_detector.training.trainer import Trainer
+from contenders.aro_train import detections_by_split
 from contenders.job import Job, Outcome, Point
 
 
@@ -61,43 +60,46 @@ def floor_seconds(trainer: Trainer) -> float:
 
 
 def main(job: Job) -> None:
-    spec = load_spec(
-        None, {"model": job.model, "epochs": job.epochs, "imgsz": job.imgsz, "compile": job.options["compile"]}
-    )
+    options = {name: value for name, value in job.options.items() if name != "packed"}
+    spec = load_spec(None, {"model": job.model, "epochs": job.epochs, "imgsz": job.imgsz, **options})
     store = FolderStore(Path(job.folder, "run"))
     shards = write_shards(open_dataset(job.data), FolderStore(Path(job.folder, "shards")))
+    first_began = job.now()  # The first trial pays for loading the pretrained start.
+    if start := BuiltInTrainer.starting_file(spec):
+        spec = spec.with_options(weights=publish(store, "start", start.data, start.suffix))
     built_in = BuiltInTrainer(spec, store.location, shards.location, shards.manifest)
-    ends = []
+    ends, (_, defaults) = [], built_in.space(spec, shards.manifest.summary)
 
     def assignment(trial: int, length: int) -> Assignment:
-        return Assignment(trial, 0, {"batch": job.batch}, length, spec.fitness, job.threads)
+        return Assignment(trial, 0, defaults | {"batch": job.batch}, length, spec.fitness, job.threads)
 
-    def trials(lane: int) -> tuple[list[float], list[Point], Trainer]:
+    def trials(lane: int) -> tuple[list[float], Point, list[Point], Trainer]:
         seconds, remembering = [], _Remembering(built_in)
         for length in job.lengths:
-            began = time.time()
-            *epochs, (total, event) = (
-                (time.time() - began, each) for each in run_trial(remembering, assignment(lane, length), store)
+            began = job.now() if seconds else first_began
+            *epochs, (end, event) = (
+                (job.now(), each) for each in run_trial(remembering, assignment(lane, length), store)
             )
             assert isinstance(event, TrialEnded) and event.status == "complete", event.traceback or event.cause
             store.delete(checkpoint_key(lane))
-            seconds.append(total)
-            ends.append(time.time())
+            seconds.append(end.seconds - began.seconds)
+            ends.append(end)
         curve = [
-            Point(at, each["map50"], each["map50_95"]) for (at, _), each in zip(epochs, event.curve, strict=True)
+            Point(at.seconds, at.cpu_seconds, each["map50"], each["map50_95"])
+            for (at, _), each in zip(epochs, event.curve, strict=True)
         ]
-        return seconds, curve, remembering.trainer
+        return seconds, began, curve, remembering.trainer
 
     count = built_in.trials_at_once(assignment(0, job.epochs), job.options.get("packed", 1))
     with ThreadPoolExecutor(count) as pool:
         others = [pool.submit(trials, lane) for lane in range(1, count)]
-        seconds, curve, trainer = trials(0)
+        seconds, began, curve, trainer = trials(0)
         lanes = [seconds, *(other.result()[0] for other in others)]
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
-    detections = detect_split(Predictor(trainer.weights()), trainer.spec.data.val.decoded).tolist()
+    detections = detections_by_split(job, trainer.weights())
     floor = floor_seconds(trainer) if job.floor and count == 1 else 0.0
     mode = trainer.runtime.mode
-    Outcome(ends[0] - job.launched, lanes, curve, detections, gpu_bytes, floor, mode).write(job.folder)
+    Outcome(ends[0], lanes, began, curve, detections, gpu_bytes, floor, mode).write(job.folder)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
-"""Ultralytics' trials, from scratch and offline."""
+"""Ultralytics' trials, offline: from scratch, or from a pretrained backbone and neck."""
 
 import importlib.util
 import json
 import os
 import shutil
-import time
 from pathlib import Path
 from typing import Any
 
-from contenders.job import Job, Outcome, Point
+from contenders.job import Job, Outcome
 
 
 def import_offline(folder: str, threads: int | None) -> Any:
@@ -40,31 +39,62 @@ def _gains_from_half_precision(model: Any) -> bool:
     return next(model.parameters()).is_cuda or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def _pretrained(ultralytics: Any, job: Job, body: dict[str, Any]) -> Any:
+    """The model as a user loads it from a .pt file. Its training fails unless it begins with all of `body`."""
+    start, file = ultralytics.YOLO(f"{job.model}.yaml"), Path(job.folder, "start.pt")
+    start.model.load_state_dict(body, strict=False)
+    start.save(file)
+
+    def check(trainer: Any) -> None:
+        held = trainer.model.state_dict()
+        same = sum(name in held and held[name].cpu().to(each).equal(each) for name, each in body.items())
+        if not 0 < same == len(body):
+            raise ValueError(f"Only {same} of the {len(body)} tensors of {job.body} are in {job.model}.")
+
+    model = ultralytics.YOLO(file)
+    model.add_callback("on_train_start", check)
+    return model
+
+
 def main(job: Job) -> None:
     # On a GPU its loaders need the cores.
     ultralytics = import_offline(job.folder, job.threads if job.options and not job.gpu else None)
     import torch
+    from safetensors.torch import load_file
 
     common: dict[str, Any] = {"data": job.data, "imgsz": job.imgsz, "batch": job.batch, "plots": False}
     common |= {"project": job.folder, "exist_ok": True, "device": 0 if job.gpu else "cpu"}
-    seconds, ends, epoch_ends = [], [], []
+    seconds, ends, curve = [], [], []
+
+    def note_epoch(trainer: Any) -> None:
+        curve.append(job.now(*(float(trainer.metrics[f"metrics/{name}(B)"]) for name in ("mAP50", "mAP50-95"))))
+
     for length in job.lengths:
-        began = time.time()
-        epoch_ends.clear()
-        model = ultralytics.YOLO(f"{job.model}.yaml")
-        model.add_callback("on_fit_epoch_end", lambda _: epoch_ends.append(time.time()))
+        began = job.now()
+        curve.clear()
+        torch.manual_seed(job.options.get("seed", 0))  # For the head of a pretrained start.
+        body = load_file(job.body) if job.pretrained else {}
+        model = _pretrained(ultralytics, job, body) if job.pretrained else ultralytics.YOLO(f"{job.model}.yaml")
+        model.add_callback("on_fit_epoch_end", note_epoch)
         # Its last ten epochs go without mosaics, which would spare a short trial most of its loaders' work.
         schedule = {"epochs": length, "close_mosaic": min(10, length // 5)}
-        model.train(pretrained=False, name="trial", **schedule, **common, **job.options)
-        ends.append(time.time())
-        seconds.append(ends[-1] - began)
+        model.train(pretrained=job.pretrained, name="trial", **schedule, **common, **job.options)
+        ends.append(job.now())
+        seconds.append(ends[-1].seconds - began.seconds)
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
-    ultralytics.YOLO(Path(job.folder, "trial/weights/last.pt")).val(save_json=True, name="scored", **common)
-    predictions = Path(job.folder, "scored/predictions.json")
-    found = json.loads(predictions.read_text()) if predictions.exists() else []
-    detections = [[each["image_id"], *each["bbox"], each["score"], each["category_id"] - 1] for each in found]
-    curve = [Point(end - began) for end in epoch_ends[: job.epochs]]
-    Outcome(ends[0] - job.launched, [seconds], curve, detections, gpu_bytes).write(job.folder)
+
+    def detect(split: str) -> list[list[float]]:
+        last = ultralytics.YOLO(Path(job.folder, "trial/weights/last.pt"))
+        last.val(split=split, save_json=True, name=split, **common)
+        predictions = Path(job.folder, split, "predictions.json")
+        found = json.loads(predictions.read_text()) if predictions.exists() else []
+        return [[each["image_id"], *each["bbox"], each["score"], each["category_id"] - 1] for each in found]
+
+    detections = {split: detect(split) for split in job.splits}
+    details = {"ultralytics": ultralytics.__version__, "pretrained_tensors": len(body)}
+    Outcome(ends[0], [seconds], began, curve[: job.epochs], detections, gpu_bytes, details=details).write(
+        job.folder
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The parts that run a command of ours, with the default model. Each checks its result, and where it ran."""
+"""The parts that run a command of ours, from scratch unless they say otherwise.
+
+Each checks its result, and where it ran.
+"""
 
 import io
 import itertools
@@ -11,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
+from contest import SCRATCH
 
 from aro_cluster import cli
 from aro_cluster.run.replay import Run
@@ -19,6 +23,8 @@ from aro_detector.config.settings import DEFAULT_CONFIDENCE, TrainOptions
 from gpu_check.results import OUT_OF_TIME
 from gpu_check.task import Task
 
+_OPTIONS, _FROM_SCRATCH = TrainOptions(**SCRATCH), ("--backbone", "none")
+_AQUARIUM_TARGET = 0.52
 _PREDICTED_IMAGES = 16
 _MAP_TOLERANCE = 0.01
 """The difference allowed between the validation in training and `aro eval`."""
@@ -26,7 +32,7 @@ _MAP_TOLERANCE = 0.01
 
 def doctor(task: Task) -> None:
     sizes = "--imgsz", task.sizes.imgsz, "--batch", task.sizes.batch
-    report = json.loads(_aro(task, "doctor", *sizes, "--no-compile", "--json"))
+    report = json.loads(_aro(task, "doctor", *_FROM_SCRATCH, *sizes, "--no-compile", "--json"))
     task.record(**report)
     _require_mode(task, report["check"], "graphs")
 
@@ -37,7 +43,7 @@ def compiled_self_check(task: Task) -> None:
     from aro_detector.training.startup import start_runtime
 
     skip_a_hung_self_check(task)
-    runtime = start_runtime(images=math.inf)
+    runtime = start_runtime(None, _OPTIONS, math.inf)
     check = {
         "device": runtime.device_name,
         "mode": runtime.mode,
@@ -45,7 +51,7 @@ def compiled_self_check(task: Task) -> None:
         "reasons": runtime.reasons,
     }
     task.record(check=check)
-    compiles = wished_mode(runtime.device, TrainOptions(), math.inf).compiled  # Not on a CPU or an old GPU.
+    compiles = wished_mode(runtime.device, _OPTIONS, math.inf).compiled  # Not on a CPU or an old GPU.
     _require_mode(task, check, "compiled with graphs" if compiles else "graphs")
 
 
@@ -56,7 +62,7 @@ def skip_a_hung_self_check(task: Task) -> None:
         from aro_detector.training.self_check import cache
         from aro_detector.training.self_check.checker import CheckResult
 
-        device, options = best_device(), TrainOptions()
+        device, options = best_device(), _OPTIONS
         unchecked = CheckResult(wished_mode(device, options), reasons=("It was not checked.",))
         key = cache._key(device, options.architecture, unchecked.mode)
         task.record(self_check=cache._kept(key, lambda: unchecked, False, "Skipping the self-check").reasons)
@@ -71,13 +77,36 @@ def _require_mode(task: Task, check: dict[str, Any], fastest: str) -> None:
 
 def train(task: Task) -> None:
     skip_a_hung_self_check(task)
-    folder = task.path("train")
-    sizes = "--imgsz", task.sizes.imgsz, "--epochs", task.sizes.train_epochs, "--batch", task.sizes.batch
-    best = json.loads(_aro(task, "train", "--data", task.data, "--out", folder, *sizes, "--json"))["best"]
-    losses = pq.read_table(folder / "epochs.parquet")["loss"].to_pylist()
+    _train(task, *_FROM_SCRATCH, "--epochs", task.sizes.train_epochs, "--batch", task.sizes.batch)
+
+
+def train_pretrained(task: Task) -> None:
+    _train_default(task, task.sizes.train_epochs)
+
+
+def accuracy(task: Task) -> None:
+    """A whole training of the default, scored by its last epoch."""
+    score = _train_default(task, task.sizes.accuracy_epochs)["map50_95"]
+    outcome = "met" if score >= _AQUARIUM_TARGET else "missed"
+    task.record(last_epoch=f"mAP50-95 {score:.3f}: the target for Aquarium, {_AQUARIUM_TARGET}, is {outcome}")
+
+
+def _train_default(task: Task, epochs: int) -> dict[str, Any]:
+    """Compiling would not fit in the time."""
+    return _train(task, *(["--backbone", task.start] if task.start else []), "--epochs", epochs, "--no-compile")
+
+
+def _train(task: Task, *flags: object) -> dict[str, Any]:
+    """Checks a training, and returns its last epoch."""
+    folder = task.path(task.part)
+    places = "--data", task.data, "--out", folder
+    report = json.loads(_aro(task, "train", *places, "--imgsz", task.sizes.imgsz, *flags, "--json"))
+    best, losses = report["best"], pq.read_table(folder / "epochs.parquet")["loss"].to_pylist()
     task.record(first_loss=losses[0], last_loss=losses[-1], map50=best["map50"], map50_95=best["map50_95"])
+    task.record(mode=report["mode"])
     _require_gpu_used(task)
     task.require(losses[-1] < losses[0] and best["map50"] > 0, "It learned nothing.")
+    return report["last"]
 
 
 def evaluate(task: Task) -> None:
@@ -108,7 +137,7 @@ def search(task: Task) -> None:
     skip_a_hung_self_check(task)
     folder, sizes = task.path("search"), task.sizes
     lengths = "--imgsz", sizes.search_imgsz, "--epochs", sizes.search_epochs, "--budget", sizes.budget
-    _aro(task, "search", "--data", task.data, "--out", folder, "--batch", sizes.batch, *lengths)
+    _aro(task, "search", "--data", task.data, "--out", folder, "--batch", sizes.batch, *_FROM_SCRATCH, *lengths)
     if _checked_search(task, folder) < 2:
         task.record(extended="with --slots 2, because it ran one trial at a time")
         _aro(task, "resume", folder, "--budget", 2 * sizes.budget, "--slots", 2)
@@ -177,7 +206,7 @@ def _weights(task: Task) -> Path:
     from aro_detector.families.detector import build_model
     from aro_detector.training.weights import Weights
 
-    architecture, classes = TrainOptions().architecture, open_dataset(task.data).summary.classes
+    architecture, classes = _OPTIONS.architecture, open_dataset(task.data).summary.classes
     tensors = build_model(architecture, len(classes)).state_dict()
     file = task.path("untrained.pt")
     file.write_bytes(Weights(architecture, classes, task.sizes.imgsz, {"nms_iou": 0.6}, tensors).to_bytes())

@@ -1,4 +1,4 @@
-"""The parts that time the default model beside Ultralytics, as `training.py` does."""
+"""The parts that time the default model, from scratch, beside Ultralytics, as `training.py` does."""
 
 import math
 import pickle

@@ -16,6 +16,7 @@ class Sizes(msgspec.Struct, frozen=True):
     search_epochs: int
     budget: int
     timed_epochs: int
+    accuracy_epochs: int = 3
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -26,6 +27,8 @@ class Task(msgspec.Struct, frozen=True):
     sizes: Sizes
     out: str
     scratch: str
+    start: str | None = None
+    """A folder that stands in for the default's backbone."""
 
     def record(self, **facts: Any) -> None:
         record(Path(self.out), self.part, **facts)

@@ -4,11 +4,13 @@ import importlib
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 
 from aro_datasets.imaging.videos import VideoWriter
@@ -62,6 +64,56 @@ def test_the_training_benchmark(scenes):
     assert row["Floor s"] == pytest.approx(warm / row["Over floor"], abs=0.06, rel=0.05)
     assert 0 < row["s/epoch"] < warm
     assert 0 <= row["mAP50-95"] <= row["mAP50"] <= 1
+
+
+def test_the_starts_benchmark_scores_like_aro_train_and_resumes(scenes, tmp_path):
+    results, row = tmp_path / "starts.jsonl", "yolov5-n={hyperparameters: {batch: 4}}"
+    options = "--data", scenes, "--imgsz", 64, "--epochs", 3, "--threads", 1, "--results", results, "--row", row
+    assert tables_of("starts", "train", *options) == tables_of("starts", "train", *options)
+    (line,) = map(json.loads, results.read_text().splitlines())
+    assert (line["details"]["backbone"], line["details"]["hyperparameters"]["batch"]) == ("none", 4)
+    assert line["scores"]["val"]["map50"] == pytest.approx(line["curve"][-1]["map50"], rel=0.02, abs=1e-5)
+    assert 0 < line["curve"][0]["cpu_seconds"] < line["curve"][-1]["cpu_seconds"] <= line["cpu_seconds"]
+
+    # The second epoch has only one of the peer's two scores.
+    points = [(10, 5, 0.1, 0.1), (20, 10, 0.9, 0.2), (30, 15, 0.5, 0.3), (40, 20, 0.9, 0.9)]
+    ours = line | {"curve": [dict(zip(line["curve"][0], point, strict=True)) for point in points]}
+    goal = {"val": {"map50": 0.5, "map50_95": 0.3}}
+    peer = line | {"row": "peer", "scores": goal, "seconds": 100, "cpu_seconds": 30}
+    results.write_text("".join(json.dumps(each) + "\n" for each in (line, ours, peer)))
+    ((ours, _),) = tables_of("starts", "table", "--results", results)
+    assert (ours["s to the peer's score"], ours["CPU s to it"]) == ("30 (0.30x)", "15 (0.50x)")
+
+
+def test_the_pretrained_peer_refuses_a_body_that_does_not_load_whole(scenes, tmp_path):
+    from safetensors.torch import save_file
+
+    body = {"model.0.conv.weight": torch.ones(16, 3, 6, 6).half(), "model.99.conv.weight": torch.ones(1)}
+    save_file(body, tmp_path / "body")
+    options = "--data", scenes, "--imgsz", 64, "--peer-body", tmp_path / "body", "--results", tmp_path / "lines"
+    main = importlib.import_module("starts").main
+    done = CliRunner().invoke(main, ["train", "--row", "peer", *map(str, options)])
+    assert (done.exit_code, (tmp_path / "lines").exists()) == (1, False)
+    assert "Only 1 of the 2 tensors" in done.output
+
+
+def test_latency_counts_work_and_not_waiting():
+    from latency import milliseconds
+
+    def work():
+        began = time.thread_time()
+        while time.thread_time() - began < 0.01:
+            pass
+
+    times = milliseconds({"work": work, "waiting": lambda: time.sleep(0.02)}, 3)
+    assert times["waiting"] < 5 < 10 <= times["work"] < 15
+
+
+def test_the_latency_benchmark(tmp_path):
+    options = "--imgsz", 64, "--classes", 3, "--row", "yolov5-n", "--results", tmp_path / "lines"
+    ((row,),) = tables_of("latency", *options)
+    assert row["Parameters"] == "1,763,224"  # As YOLOv5n is published.
+    assert 0 < json.loads((tmp_path / "lines").read_text())["ms"] == pytest.approx(number(row["ms"]), abs=0.006)
 
 
 def test_the_shared_evaluator_scores_true_and_widened_boxes(dataset):

@@ -125,6 +125,20 @@ def test_after_a_hung_self_check_trainings_go_without_one(tmp_path, monkeypatch)
     assert start_runtime().reasons == ("It was not checked.",)
 
 
+def test_the_pretrained_parts_are_left_out_only_where_there_is_no_start(tmp_path, monkeypatch, capsys):
+    from gpu_check.__main__ import _chosen, _stages
+    from gpu_check.runner import Part
+
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    stages = _stages(lambda name, *_: Part(name, []))
+    given, without = (
+        {part.name for stage in _chosen(stages, (), 100, start) for part in stage.parts} for start in ("own", None)
+    )
+    assert given - without == {"train-pretrained", "accuracy"}
+    assert "facebook/dinov2-small" in capsys.readouterr().out
+
+
 def test_a_target_needs_both_the_trials_and_the_epochs():
     from gpu_check.speed import verdict
 

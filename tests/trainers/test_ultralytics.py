@@ -5,6 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 from unittest import mock
 
@@ -26,7 +29,8 @@ from aro_datasets.text import read_yaml
 from aro_detector.device.half_precision import convolutions_agree_in_fp16
 from support import invoke, new_run, play
 
-SMALL = {"trainer": "ultralytics", "imgsz": 64, "epochs": 3, "batch": 8}
+WITHOUT_MODEL = {"trainer": "ultralytics", "imgsz": 64, "epochs": 3, "batch": 8}
+SMALL = WITHOUT_MODEL | {"model": "yolo11n.yaml"}
 TINY_NETWORK = """
 nc: 3
 backbone: [[-1, 1, Conv, [16, 3, 2]], [-1, 1, Conv, [32, 3, 2]], [-1, 1, Conv, [32, 3, 2]], [-1, 1, SPPF, [32, 5]]]
@@ -110,7 +114,7 @@ def test_trial_0_is_their_default_training_and_the_export_repeats_a_trial(datase
 
 def test_a_trial_from_a_weights_file_resumes(dataset, tmp_path, learned_trial):
     (start := tmp_path / "Start.pt").write_bytes(weights := learned_trial[1])
-    run = new_run(dataset, tmp_path / "run", budget=1, model=str(start), **SMALL)
+    run = new_run(dataset, tmp_path / "run", budget=1, model=str(start), **WITHOUT_MODEL)
     start.unlink()
     play(run, trainer_of(run), events=1)
     *progress, ended = run_trial(trainer_of(run), defaults_assignment(run, 1, 1), run.store)
@@ -119,6 +123,55 @@ def test_a_trial_from_a_weights_file_resumes(dataset, tmp_path, learned_trial):
     invoke("export", tmp_path / "run", "-o", tmp_path / "best.yaml")
     assert Path(read_yaml(tmp_path / "best.yaml")["model"]).read_bytes() == weights
     assert len(Run.open(str(tmp_path / "run")).ended[0].by_class) == 3
+
+
+# Its process loads this, and then asks the test's server for whatever it would download.
+TO_LOOPBACK = """
+import os, requests
+requests.get = lambda url, get=requests.get, **options: get(os.environ["ASSETS"] + url.split("/")[-1], **options)
+"""
+
+
+@pytest.fixture
+def assets(tmp_path, monkeypatch):
+    """A folder that stands for Ultralytics' downloads, for a machine whose cache is empty."""
+    (folder := tmp_path / "assets").mkdir()
+    monkeypatch.syspath_prepend(write(tmp_path / "site/sitecustomize.py", TO_LOOPBACK).parent)
+    monkeypatch.setenv("ARO_CACHE_DIR", str(tmp_path / "cache"))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        monkeypatch.setenv("ASSETS", f"http://127.0.0.1:{server.server_port}/")
+        threading.Thread(target=server.serve_forever).start()
+        yield folder
+        server.shutdown()
+
+
+def test_the_default_is_their_pretrained_nano_which_the_run_keeps(dataset, tiny, tmp_path, assets, monkeypatch):
+    monkeypatch.setenv("YOLO_OFFLINE", "true")
+    monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
+    from ultralytics import YOLO, cfg
+
+    with pytest.raises(AroError, match=r"could not download yolo26n\.pt.*--model PATH.*--model yolo26n\.yaml"):
+        new_run(dataset, tmp_path / "run", **WITHOUT_MODEL)
+    assert not (tmp_path / "run").exists()
+
+    theirs = assets / cfg.TASK2MODEL["detect"]
+    start = YOLO(tiny["model"])
+    first = torch.nn.init.constant_(next(start.model.parameters()), 0.5)
+    start.save(theirs)
+    run = new_run(dataset, tmp_path / "run", **WITHOUT_MODEL | {"epochs": 1})
+    assert run.store.read(run.spec.options["weights"]) == theirs.read_bytes()
+
+    theirs.unlink()
+    shutil.rmtree(tmp_path / "cache")
+    *_, ended = run_trial(trainer_of(run), defaults_assignment(run, 1, 1), run.store)
+    assert ended.status == "complete", ended.cause
+    trained = YOLO(run.store.locate(weights_key(0))).model
+    assert torch.allclose(next(trained.parameters()), first, atol=0.02)
+
+
+def test_a_command_without_a_model_repeats_a_run_from_before_that_default():
+    assert load_spec(None, WITHOUT_MODEL, former=True) == load_spec(None, SMALL)
+    assert load_spec(None, SMALL | {"model": "own.pt"}, former=True).options["model"] == "own.pt"
 
 
 def test_a_trials_values_choose_its_model_and_size(dataset, tiny, tmp_path, monkeypatch):
@@ -161,12 +214,12 @@ def test_mistakes_are_refused_before_a_run_exists(dataset, tmp_path, settings, m
 
 
 def test_an_untested_release_is_refused_whatever_the_model(dataset, tmp_path, monkeypatch):
-    run = new_run(dataset, tmp_path / "run", model=str(write(tmp_path / "own.yaml", "nc: 1")), **SMALL)
+    run = new_run(dataset, tmp_path / "run", model=str(write(tmp_path / "own.yaml", "nc: 1")), **WITHOUT_MODEL)
     write(tmp_path / "site/ultralytics/__init__.py", '__version__ = "8.3.0"')
     monkeypatch.syspath_prepend(tmp_path / "site")
     monkeypatch.delitem(sys.modules, "ultralytics", raising=False)
     with pytest.raises(AroError, match=r"Ultralytics 8\.3\.0 is installed"):
-        new_run(dataset, tmp_path / "other", model=str(tmp_path / "own.yaml"), **SMALL)
+        new_run(dataset, tmp_path / "other", model=str(tmp_path / "own.yaml"), **WITHOUT_MODEL)
     with pytest.raises(AroError, match=r"Ultralytics 8\.3\.0 is installed"):
         trainer_of(run).check()
     assert "Ultralytics 8.3.0 is installed" in invoke("resume", tmp_path / "run").stderr
@@ -175,7 +228,7 @@ def test_an_untested_release_is_refused_whatever_the_model(dataset, tmp_path, mo
 
 def test_a_trial_that_was_given_a_gpu_does_not_train_on_the_cpu(dataset, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    run = new_run(dataset, tmp_path / "run", model=str(write(tmp_path / "own.yaml", "nc: 1")), **SMALL)
+    run = new_run(dataset, tmp_path / "run", model=str(write(tmp_path / "own.yaml", "nc: 1")), **WITHOUT_MODEL)
     with pytest.raises(UnusableGpuError):
         trainer_of(run).check(gpu=True)
     with pytest.raises(UnusableGpuError):

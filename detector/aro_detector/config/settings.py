@@ -7,12 +7,28 @@ import msgspec
 from msgspec import Meta
 
 from aro_datasets.errors import AroError
-from aro_detector.config.hyperparameters import effective_values
+from aro_detector.config.hyperparameters import effective_values, hyperparameters_of
+from aro_detector.config.recipes import (
+    DEFAULT_BACKBONE,
+    DEFAULT_MODEL,
+    LITE_BACKBONE,
+    default_backbone,
+    is_frozen_by_default,
+    tuned_values,
+)
 from aro_detector.families.architecture import Architecture
+from aro_detector.families.hyperparameter import Value
 
 MAX_STRIDE = 32
 MOST_EPOCHS = 100_000
 DEFAULT_CONFIDENCE = 0.5
+NO_BACKBONE = "none"
+
+FORMER_DEFAULTS = {"model": "wbi-yolosf-n", "backbone": NO_BACKBONE, "recipe": "paper"}
+"""What was left unsaid in settings from before there were recipes. Their backbones are all trained by default."""
+
+_BACKBONE_PARTS = ("frelu", "sppcsp", "rep", "bfn")
+"""The parts that go when a pretrained backbone replaces the model's own."""
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
@@ -33,15 +49,34 @@ class Fitness(msgspec.Struct, frozen=True):
 
 
 class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
-    """What a search and a single training have in common. Each described field is also a flag."""
+    """What a search and a single training have in common. Each described field is also a flag.
+
+    Once it is made, `backbone` is a name, a folder or `none`, and `freeze` is true or false.
+    """
 
     model: Annotated[
-        str, Meta(description="wbi-yolosf-{n,s,m,l}, yolov5-{n,s,m,l}, msff-lite-{s,g} or yolov5-lite-{s,g}.")
-    ] = "wbi-yolosf-n"
+        str,
+        Meta(
+            description="wbi-yolosf-{n,s,m,l}, yolov5-{n,s,m,l}, msff-lite-{s,g} or yolov5-lite-{s,g}. "
+            "Or a transformers detector to fine-tune, as hf/NAME or a folder."
+        ),
+    ] = DEFAULT_MODEL
     without: Annotated[tuple[str, ...], Meta(description="Switch off this part of the model. Repeatable.")] = ()
-    backbone: Annotated[str | None, Meta(description="timm/NAME: put this pretrained network under the neck.")] = (
-        None
-    )
+    backbone: Annotated[
+        str | None,
+        Meta(
+            description="The pretrained network under the neck: timm/NAME, hf/NAME or a folder. none trains from "
+            f"scratch. auto is {DEFAULT_BACKBONE}, or for a lite model {LITE_BACKBONE}."
+        ),
+    ] = "auto"
+    freeze: Annotated[
+        bool | None,
+        Meta(description="Do not train the backbone. By default, for hf/NAME, folders and vision transformers."),
+    ] = None
+    recipe: Annotated[
+        Literal["tuned", "paper"],
+        Meta(description="The hyperparameters' defaults. tuned follows the start, the epochs and the dataset."),
+    ] = "tuned"
     epochs: Annotated[int, Meta(ge=1, le=MOST_EPOCHS, description="Epochs in a training.")] = 50
     imgsz: Annotated[int, Meta(ge=64, le=4096, description="Image size in pixels, a multiple of 32.")] = 640
     seed: Annotated[int, Meta(ge=0, lt=2**32, description="Seed of all randomness.")] = 0
@@ -60,17 +95,62 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
     fitness: Fitness = Fitness()
 
     def __post_init__(self) -> None:
+        usual, unsaid = default_backbone(self.model), self.backbone == "auto"
+        backbone = (usual if unsaid else self.backbone) or NO_BACKBONE
+        msgspec.structs.force_setattr(self, "backbone", backbone)
+        if self.freeze is None:
+            msgspec.structs.force_setattr(
+                self, "freeze", backbone != NO_BACKBONE and is_frozen_by_default(backbone)
+            )
+        if self.freeze and usual and backbone == NO_BACKBONE:
+            raise AroError("Only a pretrained backbone can be frozen. Leave out --freeze, or --backbone none.")
         msgspec.structs.force_setattr(self, "without", self.architecture.without)
+        if unsaid and usual and (parts := [part for part in self.without if part in _BACKBONE_PARTS]):
+            raise AroError(
+                f"{parts[0]} is a part of {self.model}'s own backbone, which {usual} replaces by default. "
+                "Add --backbone none to train that backbone from scratch."
+            )
         if self.imgsz % MAX_STRIDE:
             nearest = round(self.imgsz / MAX_STRIDE) * MAX_STRIDE
             raise AroError(f"imgsz must be a multiple of {MAX_STRIDE}. The nearest to {self.imgsz} is {nearest}.")
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(self.model, self.without, self.backbone)
+        backbone = None if self.backbone == NO_BACKBONE else self.backbone
+        return Architecture(self.model, self.without, backbone, bool(self.freeze))
+
+    @property
+    def network(self) -> str:
+        """The model and its backbone, in words."""
+        if self.backbone == NO_BACKBONE:
+            return self.model
+        return f"{self.model} on {'a frozen ' if self.freeze else ''}{self.backbone}"
+
+    def recipe_values(self, images: int | None, epochs: int | None = None) -> dict[str, Value]:
+        """What the recipe puts in place of declared defaults, for so many training images and epochs."""
+        return tuned_values(self.architecture, epochs or self.epochs, images) if self.recipe == "tuned" else {}
 
     def train_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in TrainOptions.__struct_fields__}
+
+
+def options_of(architecture: Architecture) -> dict[str, Any]:
+    """The options that choose this network."""
+    return {
+        "model": architecture.model,
+        "without": architecture.without,
+        "backbone": architecture.backbone or NO_BACKBONE,
+        "freeze": architecture.frozen,
+    }
+
+
+class Source(msgspec.Struct, frozen=True):
+    """What a training keeps from its first start, whatever the hub or a later release would give."""
+
+    revision: str | None = None
+    """Of the pretrained network. `weights` is then at most a copy of that download."""
+    recipe_values: dict[str, Any] | None = None
+    """By default, those for a dataset of unknown size."""
 
 
 class TrainSettings(TrainOptions, frozen=True, kw_only=True):
@@ -80,9 +160,14 @@ class TrainSettings(TrainOptions, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=1, le=1024)] | None, Meta(description="CPU threads. By default, one for each core.")
     ] = None
     hyperparameters: dict[str, Any] = {}
+    source: Source = Source()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        architecture, kept = self.architecture, self.source.recipe_values
+        declared, values = hyperparameters_of(architecture), self.recipe_values(None) if kept is None else kept
+        values = {name: value for name, value in values.items() if name in declared}
+        msgspec.structs.force_setattr(self, "source", Source(self.source.revision, values))
         msgspec.structs.force_setattr(
-            self, "hyperparameters", effective_values(self.architecture, self.hyperparameters)
+            self, "hyperparameters", effective_values(architecture, values | self.hyperparameters)
         )

@@ -26,7 +26,13 @@ def read_settings_file(file: Path | None, verbatim: str | None = None) -> dict[s
     for name in ("weights", "from"):
         if isinstance(place := document.get(name), str) and not is_remote(place):
             document[name] = str(file.parent / Path(place).expanduser())
-    return {key: value for key, value in document.items() if value is not None}
+    # A null is a key left out, except that a null backbone has always meant training from scratch.
+    return {key: value for key, value in document.items() if value is not None or key == "backbone"}
+
+
+def predates_recipes(document: Mapping[str, Any]) -> bool:
+    """Whether settings were written by or for a release that had no recipes and trained from scratch."""
+    return "recipe" not in document and ("source" in document or document.get("backbone", "") is None)
 
 
 def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Options:
@@ -42,8 +48,8 @@ def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Opti
             raise AroError(f"`{hyperparameter.name}` is a hyperparameter. Put it under `{section}:`.")
     refuse_unknown(document, (*kind.__struct_encode_fields__, "batch"), "setting")
     refuse_unknown(document.get("fitness", {}), Fitness.__struct_fields__, "fitness weight")
-    for name in ("model", "precision", "strategy"):
-        if isinstance(document.get(name), str) and (name != "model" or issubclass(kind, TrainOptions)):
+    for name in ("recipe", "precision", "strategy"):
+        if isinstance(document.get(name), str):
             document[name] = document[name].lower()
     if isinstance(document.get("without"), str):
         document["without"] = document["without"].replace(",", " ").split()

@@ -18,6 +18,7 @@ from aro_detector.data.batch import Batch
 from aro_detector.data.copy_paste import DRAWS_PER_PASTE, PASTES, Paster, SmallObjects
 from aro_detector.data.geometry import affine, transformed_size
 from aro_detector.data.loading import ImageSource, Indices, Labels, block_images
+from aro_detector.data.shapes import covering_size, usual_size
 from aro_detector.device.lanes import Lane
 
 TILES = 4
@@ -26,6 +27,8 @@ DRAWS = 15 + PASTES * DRAWS_PER_PASTE
 
 _MIN_SIDE = 2.0
 _MIN_VISIBLE = 0.2
+_WINDOW_SPREAD = 2.0
+"""Half of the windows on an image that overflows lie against one of its ends, or those would seldom be seen."""
 _CPU_PIXELS_PER_THREAD = 1 << 17
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -67,22 +70,25 @@ def plan_epoch(
 class Augmenter:
     """Makes training batches on the device, from a block of images and a step's part of the `Plan`."""
 
-    def __init__(self, labels: Labels, images: ImageSource, batch: int) -> None:
+    def __init__(self, labels: Labels, images: ImageSource, batch: int, shape: str = "square") -> None:
         device, imgsz = images.device, images.imgsz
-        self._labels, self._imgsz, self._batch = labels.to(device), imgsz, batch
+        self._labels, self._batch = labels.to(device), batch
+        self.size = height, width = usual_size(images.decoded, shape)
+        self._sides = torch.tensor([width, height], dtype=torch.float32, device=device)
+        self._tile_size = covering_size(images.decoded, shape)
         self.block_size = batch * min(max(1, block_images(imgsz) // batch), math.ceil(len(images) / batch))
         self._block = images.buffer(self.block_size)
         self._block_ids = torch.zeros(self.block_size, dtype=torch.int64, device=device)
         self._small, self._image_count = SmallObjects(labels, imgsz), len(images)
-        self._paste = Paster(self._labels, self._block, self._block_ids)
+        self._paste = Paster(self._labels, self._block, self._block_ids, self.size)
         # On a CPU, a few images at a time stay in its cache.
-        on_cpu = torch.get_num_threads() * max(1, _CPU_PIXELS_PER_THREAD // imgsz**2)
+        on_cpu = torch.get_num_threads() * max(1, _CPU_PIXELS_PER_THREAD // (height * width))
         self._images_at_once = on_cpu if device.type == "cpu" else batch
         counts = labels.box_counts.tolist()
         # No step of `plan_epoch` can hold more boxes than this, so none is ever left out.
         capacity = TILES * sum(sorted(counts * math.ceil(batch / len(counts)))[-batch:])
         self._slots = torch.arange(capacity, device=device)
-        self._pixels = torch.arange(imgsz, device=device) + (0.5 - imgsz / 2)
+        self._down, self._across = (torch.arange(side, device=device) + (0.5 - side / 2) for side in self.size)
         self._tile_side = torch.tensor([[0.0, 0.0], [-1.0, 0.0], [0.0, -1.0], [-1.0, -1.0]], device=device)
         self._identity = torch.eye(3, device=device)
         self._to_grey = torch.tensor([_LUMA] * 3, device=device)
@@ -110,15 +116,16 @@ class Augmenter:
         origins = sizes * self._tile_side
 
         matrix = affine(chances[1:], spreads[:4], hyper)
-        imgsz = self._imgsz
-        centre = torch.where(mosaic[:, None], spreads[4:6].T * imgsz / 2, sizes[:, 0] / 2)
-        centre = centre + spreads[6:8].T * hyper["translate"] * imgsz
+        sides, place = self._sides, spreads[4:6].T
+        window = (_WINDOW_SPREAD * place).clamp(-1, 1) * (sizes[:, 0] - sides).clamp(min=0)
+        centre = torch.where(mosaic[:, None], place * sides, sizes[:, 0] + window) / 2
+        centre = centre + spreads[6:8].T * hyper["translate"] * sides
 
         colours = self._colour_matrix(spreads[8:], hyper)
         per_image = rows, sizes, matrix.T, centre, colours
         parts = zip(*(each.split(self._images_at_once) for each in per_image), strict=True)
         pixels = torch.cat([torch.stack(self._paint(*part).unbind(1), -1) for part in parts])
-        images = pixels.view(-1, imgsz, imgsz, 3).permute(0, 3, 1, 2)
+        images = pixels.view(-1, *self.size, 3).permute(0, 3, 1, 2)
         batch = Batch(images, *self._move_boxes(picks, present, origins, matrix, centre), draws[:, 14])
         return self._paste(batch, pastes, draws[:, 15:], colours, hyper["copy_paste"] * composing, hyper)
 
@@ -128,11 +135,11 @@ class Augmenter:
         return torch.baddbmm(colours.sum(2, keepdim=True) * GREY, colours, pixels).clamp_(0, 1)
 
     def _resample(self, rows: Tensor, sizes: Tensor, matrix: Tensor, centre: Tensor) -> Tensor:
-        """Look up each output pixel's place on the plane. Gives (batch, 3, imgsz, imgsz), less GREY."""
-        imgsz = self._imgsz
+        """Look up each output pixel's place on the plane. Gives (batch, 3, height, width), less GREY."""
+        tall, wide = self._tile_size
         a, b, c, d = matrix[..., None, None]
         determinant = a * d - b * c
-        across, down = self._pixels / determinant, self._pixels[:, None] / determinant
+        across, down = self._across / determinant, self._down[:, None] / determinant
         x = d * across + (centre[:, 0, None, None] - b * down)
         y = (centre[:, 1, None, None] - c * across) + a * down
         left, above = (x < 0).float(), (y < 0).float()
@@ -142,10 +149,10 @@ class Augmenter:
         outside = (x.abs() >= width) | (y.abs() >= height)
         # Half a pixel in from the edge, so that neither padding nor the next tile bleeds in.
         x = torch.minimum((x + left * width).clamp(min=0.5), width - 0.5)
-        y = torch.minimum((y + above * height).clamp(min=0.5), height - 0.5) + tile * imgsz
-        x = (x * (2 / imgsz) - 1).masked_fill(outside, -2)
-        grid = torch.stack([x, y * (2 / (TILES * imgsz)) - 1], -1)
-        tiles = self._block.index_select(0, rows.flatten()).view(len(rows), TILES * imgsz, imgsz, 3)
+        y = torch.minimum((y + above * height).clamp(min=0.5), height - 0.5) + tile * tall
+        x = (x * (2 / wide) - 1).masked_fill(outside, -2)
+        grid = torch.stack([x, y * (2 / (TILES * tall)) - 1], -1)
+        tiles = self._block[:, :tall, :wide].index_select(0, rows.flatten()).view(len(rows), TILES * tall, wide, 3)
         # Sampling gives zero outside, which must stand for the grey.
         return F.grid_sample(tiles.permute(0, 3, 1, 2).float().sub_(GREY), grid, align_corners=False)
 
@@ -173,9 +180,10 @@ class Augmenter:
         x, y = (corners[:2] + corners[2:]) / 2 + (origins - centre[:, None]).flatten(0, 1)[tile].T
         width, height = corners[2:] - corners[:2]
         a, b, c, d = own = matrix[:, image_index]
-        middle = torch.stack([a * x + b * y, c * x + d * y]) + self._imgsz / 2
+        sides = self._sides[:, None]
+        middle = torch.stack([a * x + b * y, c * x + d * y]) + sides / 2
         size = transformed_size(own, width, height)
-        low, high = (middle - size / 2).clamp(0, self._imgsz), (middle + size / 2).clamp(0, self._imgsz)
+        low, high = (edge.clamp(min=0).minimum(sides) for edge in (middle - size / 2, middle + size / 2))
         seen = high - low
         sliver = ((seen < _MIN_SIDE) & (seen < 0.9 * size)).any(0)
         valid = filled & ~sliver & (seen[0] * seen[1] > _MIN_VISIBLE * size[0] * size[1])

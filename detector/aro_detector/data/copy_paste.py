@@ -11,6 +11,7 @@ from aro_detector.data.batch import Batch
 from aro_detector.data.boxes import intersection
 from aro_detector.data.geometry import affine, transformed_size
 from aro_detector.data.loading import Indices, Labels
+from aro_detector.data.shapes import Size
 
 PASTES = 4
 DRAWS_PER_PASTE = 9
@@ -44,12 +45,14 @@ class SmallObjects:
 class Paster:
     """Pastes small objects into a batch, on the device."""
 
-    def __init__(self, labels: Labels, block: Tensor, block_ids: Tensor) -> None:
+    def __init__(self, labels: Labels, block: Tensor, block_ids: Tensor, size: Size) -> None:
         self._labels, self._block, self._block_ids = labels, block, block_ids
         self._imgsz, device = block.shape[1], block.device
         self._side = round(_PATCH * self._imgsz)
         self._steps = torch.arange(self._side, device=device)
-        self._quarters = torch.tensor([[0, 1, 0, 1], [0, 0, 1, 1]], device=device)[:, None] * (self._imgsz // 2)
+        halves = torch.tensor(size[::-1], device=device)[:, None, None] // 2
+        self._quarters = torch.tensor([[0, 1, 0, 1], [0, 0, 1, 1]], device=device)[:, None] * halves
+        self._room = halves - self._side
 
     def __call__(
         self,
@@ -68,7 +71,7 @@ class Paster:
         turn: dict[str, Tensor | float] = {"scale": _ZOOM, "degrees": hyper["degrees"] + _DEGREES, "shear": 0.0}
         matrix = affine(draws[1:3], 2 * draws[3:7] - 1, {**hyper, **turn})
         matrix = matrix * (_SMALL * self._imgsz / size.amax(0)).clamp(max=1)
-        corner = self._quarters + (draws[7:] * (self._imgsz // 2 - self._side)).long()
+        corner = self._quarters + (draws[7:] * self._room).long()
         boxes = torch.cat([corner + self._side / 2, transformed_size(matrix, *size)])
         valid = (draws[0] < chance) & (source >= 0) & ~self._would_hide(boxes, batch)
 
@@ -110,5 +113,6 @@ class Paster:
         pixels = images.permute(0, 2, 3, 1).view(-1, 3)
         left, top = corner[..., None, None]
         image = torch.arange(len(images), device=images.device)[:, None, None, None]
-        index = ((image * self._imgsz + top + self._steps[:, None]) * self._imgsz + left + self._steps).flatten()
+        height, width = images.shape[2:]
+        index = ((image * height + top + self._steps[:, None]) * width + left + self._steps).flatten()
         pixels[index] = torch.lerp(pixels[index], patches.flatten(0, 1), opacity.flatten()[:, None])

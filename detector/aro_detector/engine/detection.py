@@ -12,6 +12,7 @@ from torch import Tensor
 
 from aro_datasets.errors import AroError
 from aro_detector.data.loading import ImageSource
+from aro_detector.data.shapes import covering_size
 from aro_detector.device.lanes import Lane
 from aro_detector.families.detector import Candidates, Decoder, DecodingValues, Detector
 from aro_detector.scoring.limits import ORDINARY, Limits, limits_for
@@ -87,6 +88,7 @@ class SplitDetector:
         images: ImageSource,
         lane: Lane,
         *,
+        shape: str = "square",
         half: bool = False,
         graphs: bool = False,
     ) -> None:
@@ -94,6 +96,8 @@ class SplitDetector:
         self._limits = limits_for(images.decoded.annotations)
         self._blocks = images.even_blocks()
         self._buffer = images.buffer(len(self._blocks[0]))
+        height, width = covering_size(images.decoded, shape)
+        self._pixels = self._buffer[:, :height, :width]
         self._fuse = lane.captured(fuse) if graphs else fuse
         self._model = self._fuse()
         work = partial(self._detect_block, half)
@@ -112,7 +116,7 @@ class SplitDetector:
         return found
 
     def _detect_block(self, half: bool) -> Tensor:
-        return detect(self._model, self._buffer, self._decoding, half=half, limits=self._limits)
+        return detect(self._model, self._pixels, self._decoding, half=half, limits=self._limits)
 
     def _each_block(self, images: ImageSource, detect_block: Callable[[], Tensor]) -> Tensor:
         filling = images.fill(self._buffer, self._blocks, self._lane)

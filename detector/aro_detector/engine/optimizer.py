@@ -14,7 +14,6 @@ from aro_detector.families.detector import Detector
 
 State = dict[str, Tensor]
 
-_MAX_GRADIENT_NORM = 10.0
 _BETA2 = 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _SCALE_GROWTH = 2 ** (1 / 200)
@@ -39,6 +38,7 @@ class FlatOptimizer:
     def __init__(self, model: Detector, rule: str, runtime: Runtime) -> None:
         self._matmul_dtype = torch.bfloat16 if runtime.precision == "bf16" else torch.float32
         self._scales_loss = runtime.precision == "fp16"
+        self._max_norm = model.max_gradient_norm
         groups = model.parameter_groups()
         hidden = sorted(groups.matrices, key=_matrix_shape)
         decayed = dict.fromkeys([*hidden, *groups.decayed])
@@ -127,7 +127,7 @@ class FlatOptimizer:
             gradient = self._gradient.div_(state["loss_scale"])
             norm = torch.linalg.vector_norm(gradient)
             sound = norm.isfinite()
-            gradient.nan_to_num_(0, 0, 0).mul_(torch.where(sound, (_MAX_GRADIENT_NORM / norm).clamp(max=1), 0))
+            gradient.nan_to_num_(0, 0, 0).mul_(torch.where(sound, (self._max_norm / norm).clamp(max=1), 0))
             if self._scales_loss:
                 state["loss_scale"].mul_(torch.where(sound, _SCALE_GROWTH, 0.5))
             state["updates"].add_(sound)

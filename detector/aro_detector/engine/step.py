@@ -34,6 +34,7 @@ class EngineSpec(NamedTuple):
     runtime: Runtime
     architecture: Architecture
     batch: int
+    shape: str
     fixed: State
     """The model's tensors that training leaves alone, on the host."""
 
@@ -75,8 +76,8 @@ class Engine:
         self._hyper = {
             each.name: torch.tensor(each.default, device=device) for each in declared if not each.choices
         }
-        self._augment = Augmenter(data.labels, data.train, batch)
-        self._loss = self.model.training_loss(data.labels, data.imgsz, runtime.autocast)
+        self._augment = Augmenter(data.labels, data.train, batch, spec.shape)
+        self._loss = self.model.training_loss(data.labels, self._augment.size, runtime.autocast)
         self._rows = torch.zeros(batch, TILES, dtype=torch.int64, device=device)
         self._pastes = torch.zeros(batch, PASTES, 2, dtype=torch.int64, device=device)
         self._draws = torch.zeros(batch, DRAWS, device=device)
@@ -113,6 +114,7 @@ class Engine:
                 self._hyper,
                 self.spec.data.val,
                 self._lane,
+                shape=self.spec.shape,
                 half=runtime.validates_in_fp16,
                 graphs=runtime.graphs,
             )

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from aro_datasets.errors import AroError
 from aro_detector.data.batch import Batch
 from aro_detector.data.loading import Labels
+from aro_detector.data.shapes import Size
 from aro_detector.families.architecture import Architecture
 
 Loss = Callable[[Batch, Mapping[str, Tensor], Tensor], Tensor]
@@ -71,6 +72,9 @@ class Decoder(nn.Module, ABC):
 class Detector(nn.Module, ABC):
     """A family's network."""
 
+    max_gradient_norm: ClassVar[float] = 10.0
+    """A longer gradient is scaled down to this."""
+
     @abstractmethod
     def forward(self, images: Tensor) -> Tensor:
         """Raw outputs (images, places, any length) in fp32, for RGB images on 0..1."""
@@ -79,8 +83,11 @@ class Detector(nn.Module, ABC):
     def decoder(self, height: int, width: int) -> Decoder: ...
 
     @abstractmethod
-    def training_loss(self, labels: Labels, imgsz: int, autocast: Callable[[], torch.autocast]) -> Loss:
-        """Make the loss for a training split, on the network's device. It runs the network under `autocast`."""
+    def training_loss(self, labels: Labels, size: Size, autocast: Callable[[], torch.autocast]) -> Loss:
+        """Make the loss for a training split, on the network's device. It runs the network under `autocast`.
+
+        `size` is the samples' height and width.
+        """
 
     @abstractmethod
     def parameter_groups(self) -> ParameterGroups: ...

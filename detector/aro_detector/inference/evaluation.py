@@ -121,8 +121,8 @@ def score_split(weights: Weights, dataset: Dataset, split: str) -> dict[str, flo
 
 def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float64]:
     """Detect in every image of a split, in fp32, as a training's validation does."""
-    images = ImageSource(split, predictor.device, resident=False)
-    detector = SplitDetector(lambda: predictor.model, predictor.weights.decoding, images, Lane())
+    images, weights = ImageSource(split, predictor.device, resident=False), predictor.weights
+    detector = SplitDetector(lambda: predictor.model, weights.decoding, images, Lane(), shape=weights.shape)
     return in_original_pixels(detector(images), split.sizes, split.original_sizes)
 
 

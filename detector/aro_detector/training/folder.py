@@ -17,8 +17,8 @@ from aro_datasets.schema import Dataset
 from aro_datasets.storage.parquet import groups_as_parquet
 from aro_datasets.storage.store import FolderStore
 from aro_datasets.text import read_yaml, to_yaml
-from aro_detector.config.settings import TrainSettings
-from aro_detector.config.settings_file import differences
+from aro_detector.config.settings import FORMER_DEFAULTS, TrainSettings
+from aro_detector.config.settings_file import differences, predates_recipes
 from aro_detector.data.loading import TrainingData
 from aro_detector.engine.runtime import Runtime
 from aro_detector.scoring.limits import ORDINARY
@@ -30,8 +30,15 @@ from aro_detector.training.weights import Weights
 
 BEST, LAST = "best.pt", "last.pt"
 _SETTINGS, _CHECKPOINT, _CURVE = "settings.yaml", "checkpoint.pt", "epochs.parquet"
+_RESULTS = frozenset({BEST, LAST, _CHECKPOINT, _CURVE})
 _AFTER_DECODING = ("box_limits", "sample_range")
 """What is known of the data only once it is decoded."""
+
+
+def begun_settings(folder: Path) -> dict[str, Any] | None:
+    """The stored settings of the folder's training, if it has saved any results."""
+    present = set((store := FolderStore(folder)).names())
+    return read_yaml(store.root / _SETTINGS) if _SETTINGS in present and present & _RESULTS else None
 
 
 class TrainingFolder:
@@ -40,18 +47,25 @@ class TrainingFolder:
     def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
         dataset.refuse_errors()
         self.store = FolderStore(folder)
-        if _SETTINGS in self.store.names():
-            before = read_yaml(self.store.root / _SETTINGS).get("source")
-            dataset = dataset.as_stored(before.get("data_fingerprint", "") if isinstance(before, dict) else "")
+        begun = begun_settings(folder) or {}
+        before = begun["source"] if isinstance(begun.get("source"), dict) else {}
+        dataset = dataset.as_stored(before.get("data_fingerprint", ""))
         self._fitness = settings.fitness
-        start = start_digest = None
-        if data := starting_weights(settings):
-            start = Weights.from_bytes(data, str(settings.weights))
-            start_digest = hashlib.sha256(data).hexdigest() if settings.weights else None
+        self._description = msgspec.to_builtins(settings)
+        source = self._description["source"]
+        source |= {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": None}
+        if settings.weights and not settings.source.revision:
+            data = starting_weights(settings) or b""
+            source["weights_sha256"] = hashlib.sha256(data).hexdigest()
+            self._refuse_other_training(_AFTER_DECODING)
+            start: Weights | None = Weights.from_bytes(data, settings.weights)
+        else:
+            source["revision"] = source["revision"] or before.get("revision")
+            self._refuse_other_training(_AFTER_DECODING)
+            start = self._pretrained(settings, source["revision"])
+            if start and start.architecture.origin:
+                source["revision"] = source["revision"] if begun else start.architecture.origin.revision
         runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images, start=start)
-        source = {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": start_digest}
-        self._description = msgspec.to_builtins(settings) | {"source": source}
-        self._refuse_other_training(_AFTER_DECODING)
         images = TrainingData(dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"])
         # Epochs that were scored or scaled otherwise could not be compared with new ones.
         if images.scorer.limits != ORDINARY:
@@ -63,6 +77,13 @@ class TrainingFolder:
         if checkpoint := self.store.read_optional(_CHECKPOINT):
             self._trainer.restore(checkpoint, self.store.locate(_CHECKPOINT))
         self._unsaved_best: Weights | None = None
+
+    def _pretrained(self, settings: TrainSettings, revision: str | None) -> Weights | None:
+        """The pretrained network, if any. To go on needs no hub: last.pt has all that the checkpoint lacks."""
+        if {LAST, _CHECKPOINT} <= set(self.store.names()) and (revision or settings.architecture.backbone):
+            return Weights.from_bytes(self.store.read(LAST), self.store.locate(LAST))
+        data = starting_weights(settings, revision)
+        return Weights.from_bytes(data, str(settings.weights)) if data else None
 
     @property
     def runtime(self) -> Runtime:
@@ -86,7 +107,9 @@ class TrainingFolder:
             raise AroError(f"Another process is training in {self.store.location}.") from None
         with lock:
             self._refuse_other_training()
-            self.store.write(_SETTINGS, to_yaml(self._description).encode())
+            # An older file stays, since its form tells a repeated command which defaults to take.
+            if not predates_recipes(begun_settings(self.store.root) or {}):
+                self.store.write(_SETTINGS, to_yaml(self._description).encode())
             with CheckpointPacer() as pacer, closing(self._trainer.epochs()) as epochs:
                 for _ in epochs:
                     latest = self.curve[-1]
@@ -113,7 +136,7 @@ class TrainingFolder:
 
     def _refuse_other_training(self, ignored: Iterable[str] = ()) -> None:
         present = set(self.store.names())
-        results = sorted(present & {BEST, LAST, _CHECKPOINT, _CURVE})
+        results = sorted(present & _RESULTS)
         if _SETTINGS in present:
             before = read_yaml(self.store.root / _SETTINGS)
             source = before.get("source")
@@ -121,11 +144,7 @@ class TrainingFolder:
                 if not results and "weights_sha256" in source:
                     return  # An earlier attempt of ours, which left nothing to lose.
                 before["source"] = source | dict.fromkeys(ignored)
-            # Settings that are newer than the file take their defaults.
-            with suppress(AroError, msgspec.ValidationError):
-                before |= msgspec.to_builtins(msgspec.convert(before, TrainSettings))
-            same = dict.fromkeys(["threads", "compile", "graphs", "weights"])
-            found = list(differences(before | same, self._description | same))
+            found = list(differences(_compared(before), _compared(self._description)))
         else:
             found = [f"{name} is there, without a {_SETTINGS}" for name in results]
         if found:
@@ -133,3 +152,14 @@ class TrainingFolder:
             raise AroError(
                 listed(f"{self.store.location} holds another training:", found) + "\nGive another --out." + advice
             )
+
+
+def _compared(stored: dict[str, Any]) -> dict[str, Any]:
+    """The stored settings that decide the result. Those that are newer than the file take their defaults."""
+    stored = (FORMER_DEFAULTS if predates_recipes(stored) else {}) | stored
+    with suppress(AroError, msgspec.ValidationError):
+        settings = msgspec.convert(stored | {"source": {"recipe_values": {}}}, TrainSettings)
+        stored |= msgspec.to_builtins(settings) | {"source": stored.get("source")}
+    if isinstance(source := stored.get("source"), dict):
+        stored["source"] = source | {"recipe_values": None}  # The hyperparameters show any that matter.
+    return stored | dict.fromkeys(["threads", "compile", "graphs", "weights"])

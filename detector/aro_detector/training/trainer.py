@@ -25,8 +25,10 @@ from aro_detector.families.architecture import Architecture
 from aro_detector.families.detector import build_model
 from aro_detector.training.weights import Weights, pack, unpack
 
-_compiling_failures: WeakKeyDictionary[TrainingData, dict[tuple[Architecture, int], str]] = WeakKeyDictionary()
-"""Why compiling failed, by model and batch size, so that later trials do not try again."""
+_compiling_failures: WeakKeyDictionary[TrainingData, dict[tuple[Architecture, int, str], str]] = (
+    WeakKeyDictionary()
+)
+"""Why compiling failed, by model, batch size and shape, so that later trials do not try again."""
 
 
 class DivergedError(AroError, FloatingPointError):
@@ -53,7 +55,7 @@ class Trainer:
         on_host = dataclasses.replace(runtime, device=torch.device("cpu"))
         self.layout = FlatOptimizer(self._model, values["optimizer"], on_host)
         self._state: State = self.layout.state
-        self.spec = EngineSpec(data, runtime, architecture, values["batch"], self.layout.fixed)
+        self.spec = EngineSpec(data, runtime, architecture, values["batch"], values["shape"], self.layout.fixed)
         self.curve: list[dict[str, float]] = []
         """The loss and the averaged weights' validation scores after each epoch so far."""
 
@@ -75,7 +77,7 @@ class Trainer:
     def _borrow(self, stack: ExitStack) -> tuple[Engine, Lane]:
         """Borrow an engine, without compiling if that fails. The self-check compiled other shapes than these."""
         runtime, failures = self.runtime, _compiling_failures.setdefault(self._data, {})
-        shapes = self.spec.architecture, self.spec.batch
+        shapes = self.spec.architecture, self.spec.batch, self.spec.shape
         if runtime.compiled and shapes in failures:
             runtime = dataclasses.replace(runtime, compiled=False, reasons=(*runtime.reasons, failures[shapes]))
             self.spec = self.spec._replace(runtime=runtime)
@@ -139,6 +141,7 @@ class Trainer:
             values["enhance"],
             self._data.sample_range,
             self._data.trained_on,
+            values["shape"],
         )
 
     def checkpoint(self) -> bytes:

@@ -49,6 +49,7 @@ class _Header(msgspec.Struct):
     enhance: Literal["none", "underwater"] = "none"
     sample_range: SampleRange | msgspec.UnsetType | None = msgspec.UNSET
     trained_on: TrainedOn | None = None
+    shape: Literal["square", "rectangle"] = "square"
 
     def __post_init__(self) -> None:
         if self.sample_range and not 0 < self.sample_range[1] - self.sample_range[0] < math.inf:
@@ -71,10 +72,12 @@ class Weights:
     sample_range: SampleRange | msgspec.UnsetType | None = None
     """That of the training data. None if it was all 8-bit, and unset in a file that does not say."""
     trained_on: TrainedOn | None = None
+    shape: str = "square"
+    """That of the training's samples, and so of the images that it is scored on."""
 
     def to_bytes(self) -> bytes:
         content = msgspec.to_builtins(self.architecture) | {"classes": self.classes, "imgsz": self.imgsz}
-        content |= self.decoding | {"tensors": self.tensors, "enhance": self.enhance}
+        content |= self.decoding | {"tensors": self.tensors, "enhance": self.enhance, "shape": self.shape}
         if self.sample_range is not msgspec.UNSET:
             content["sample_range"] = self.sample_range
         return pack("weights", content | {"trained_on": msgspec.to_builtins(self.trained_on)})

@@ -20,7 +20,7 @@ GAINS = {"box_gain": 5.0, "class_gain": 2.0, "object_gain": 0.7}
 
 
 def detection_loss(parts=("siou", "varifocal"), counts=(1, 1, 1)):
-    return DetectionLoss(ANCHORS, 64, parts, torch.tensor(counts))
+    return DetectionLoss(ANCHORS, (64, 64), parts, torch.tensor(counts))
 
 
 def paper_siou(box, truth):
@@ -45,6 +45,20 @@ def batch_of(boxes, valid=True):
         torch.full((count,), valid),
         torch.zeros(2),
     )
+
+
+@pytest.mark.parametrize("size", [(64, 160), (128, 64)])
+def test_on_a_rectangle_candidates_are_the_sites_around_each_box(size):
+    sides = torch.tensor(size[::-1])
+    centres = torch.rand(200, 2, generator=torch.Generator().manual_seed(0)) * sides
+    batch = batch_of(torch.cat([centres, torch.full((200, 2), 15.0)], 1))
+    loss = DetectionLoss(ANCHORS, size, (), torch.ones(3))
+    rows, _, allowed = loss.candidates(batch, torch.tensor(1e3))
+    table = site_table(ANCHORS, *size)
+    for centre, image, own, kept in zip(centres, batch.image_index, rows, allowed, strict=True):
+        away = (table[:, :2] - centre).abs() / table[:, 4:]
+        near = (away.amax(1) < 1) & (away.amin(1) < 0.5)
+        assert sorted((own[kept] - image * len(table)).tolist()) == near.nonzero().flatten().tolist()
 
 
 def test_siou_follows_equations_16_to_22():

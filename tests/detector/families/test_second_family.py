@@ -64,14 +64,16 @@ class QueryDetector(Detector):
     def decoder(self, height, width):
         return QueryDecoder(height, width)
 
-    def training_loss(self, labels, imgsz, autocast):
+    def training_loss(self, labels, size, autocast):
+        scale = self.decoder(*size).size
+
         def loss(batch, hyper, progress):
             with autocast():
                 outputs = self(batch.images)
             total, classes = 0, torch.zeros_like(outputs[..., 4:])
             for image, output in enumerate(outputs):
                 own = batch.valid & (batch.image_index == image)
-                distances = torch.cdist(output[:, :4], batch.boxes.T[own] / imgsz, 1)
+                distances = torch.cdist(output[:, :4], batch.boxes.T[own] / scale, 1)
                 queries, boxes = linear_sum_assignment(distances.detach())
                 classes[image, queries, batch.labels[own][boxes]] = 1
                 total += hyper["match_gain"] * distances[queries, boxes].sum()

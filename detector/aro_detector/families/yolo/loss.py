@@ -9,6 +9,7 @@ from torch import Tensor
 
 from aro_detector.data.batch import Batch
 from aro_detector.data.boxes import iou
+from aro_detector.data.shapes import Size
 from aro_detector.families.yolo.box_losses import ciou_loss, siou_loss
 from aro_detector.families.yolo.models.head import ANCHORS_PER_LEVEL, OBJECTNESS, STRIDES, decode_boxes, site_table
 
@@ -46,16 +47,16 @@ def class_weights(counts: Tensor) -> Tensor:
 class DetectionLoss:
     """Assigns boxes to sites, and sums one head's box, class and objectness losses."""
 
-    def __init__(self, anchors: Tensor, imgsz: int, parts: Collection[str], class_counts: Tensor) -> None:
+    def __init__(self, anchors: Tensor, size: Size, parts: Collection[str], class_counts: Tensor) -> None:
         device = anchors.device
         self._parts, self._class_weights = parts, class_weights(class_counts).to(device)
         self._anchors = anchors
-        self._sites = site_table(anchors, imgsz, imgsz).T.contiguous()
-        cells = [imgsz // stride for stride in STRIDES]
-        starts = [ANCHORS_PER_LEVEL * sum(side**2 for side in cells[:level]) for level in range(len(cells))]
-        self._strides, self._cells, self._starts = (
-            torch.tensor(values, device=device)[:, None] for values in (STRIDES, cells, starts)
-        )
+        self._sites = site_table(anchors, *size).T.contiguous()
+        self._strides = torch.tensor(STRIDES, device=device)[:, None]
+        self._cells = torch.tensor(size[::-1], device=device)[:, None, None, None] // self._strides
+        """(2, 1, levels, 1): columns and rows."""
+        counts = ANCHORS_PER_LEVEL * self._cells[0, 0] * self._cells[1, 0]
+        self._starts = counts.cumsum(0) - counts
         self._neighbours = torch.tensor([[0, 1, 0], [0, 0, 1]], device=device)[:, None, None]
         self._anchor_index = torch.arange(ANCHORS_PER_LEVEL, device=device)
 
@@ -66,7 +67,7 @@ class DetectionLoss:
         cell = (cell + self._neighbours * torch.where(position - cell < 0.5, -1, 1)).long()
         on_grid = ((cell >= 0) & (cell < self._cells)).all(0)
         x, y = cell * on_grid
-        index = (self._starts + (y * self._cells + x) * ANCHORS_PER_LEVEL)[..., None] + self._anchor_index
+        index = (self._starts + (y * self._cells[0] + x) * ANCHORS_PER_LEVEL)[..., None] + self._anchor_index
 
         ratio = batch.boxes[2:].T[:, None, None] / self._anchors
         misfit = torch.maximum(ratio, 1 / ratio).amax(-1)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from aro_detector.data.batch import Batch
 from aro_detector.data.loading import Labels
+from aro_detector.data.shapes import Size
 from aro_detector.families.architecture import PRETRAINED
 from aro_detector.families.detector import Detector, Loss, ParameterGroups
 from aro_detector.families.yolo.anchors import anchors_for
@@ -60,8 +61,8 @@ class YoloDetector(Detector):
             maps = [drop_blocks(x, drop_rate, seeds) for x in maps]
         return self.head(self.mixed(maps)), auxiliary
 
-    def training_loss(self, labels: Labels, imgsz: int, autocast: Callable[[], torch.autocast]) -> Loss:
-        head_loss = DetectionLoss(self.anchors, imgsz, self.parts, labels.classes.bincount())
+    def training_loss(self, labels: Labels, size: Size, autocast: Callable[[], torch.autocast]) -> Loss:
+        head_loss = DetectionLoss(self.anchors, size, self.parts, labels.classes.bincount())
 
         def loss(batch: Batch, hyper: Mapping[str, Tensor], progress: Tensor) -> Tensor:
             drop_rate = hyper["dropblock"] * progress if "dropblock" in hyper else None
