@@ -6,11 +6,10 @@ import msgspec
 
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.families import FAMILIES
+from aro_detector.families.family import FROZEN as FROZEN
+from aro_detector.families.family import PRETRAINED as PRETRAINED
 from aro_detector.families.family import Family
 from aro_detector.families.pretrained.names import names_a_network
-
-PRETRAINED, FROZEN = "pretrained", "frozen"
-"""The part that a model on a pretrained backbone has besides: the first if it is trained, or else the second."""
 
 _ULTRALYTICS_NAME = re.compile(
     r"(?!yolov5-(lite.*|.)?$)(yolo[-_]?(v?\d|e|nas|world)|rt-?detr).*|.*\.(pt|ya?ml)", re.I
@@ -55,8 +54,12 @@ class Architecture(msgspec.Struct, frozen=True):
             _refuse_ultralytics(self.model, known := list(model_names()))
             refuse_unknown([self.model], known, "model")
         without = tuple(sorted({part.lower() for part in self.without}))
+        if without and not self.family.parts(self.model):
+            raise AroError(f"{self.model} has no parts to switch off. Leave out --without.")
         refuse_unknown(without, self.family.parts(self.model), f"{self.model} part")
         msgspec.structs.force_setattr(self, "without", without)
+        if self.backbone is not None and self.family.is_pretrained:
+            raise AroError(f"{self.model} comes with its own backbone. Leave out --backbone.")
         if self.backbone is not None and not names_a_network(self.backbone):
             raise AroError(f"backbone must be timm/NAME, hf/OWNER/NAME, a folder or none, not {self.backbone!r}.")
 
@@ -68,12 +71,14 @@ class Architecture(msgspec.Struct, frozen=True):
     def parts(self) -> frozenset[str]:
         """The parts that are switched on."""
         parts = frozenset(self.family.parts(self.model)).difference(self.without)
-        return parts.union([FROZEN if self.frozen else PRETRAINED] if self.backbone else [])
+        if self.backbone or self.family.is_pretrained:
+            return parts | {FROZEN if self.frozen else PRETRAINED}
+        return parts
 
     def fits(self, other: "Architecture", pretrained_only: bool) -> bool:
         """Whether weights of this network, or only of its pretrained part, can start the other."""
         same_model = (self.model, self.without) == (other.model, other.without)
-        return self.backbone == other.backbone and (same_model or pretrained_only)
+        return self.backbone == other.backbone and (same_model or (pretrained_only and bool(self.backbone)))
 
     @property
     def flags(self) -> str:

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from aro_detector.families.architecture import Architecture, Origin
     from aro_detector.families.detector import Detector
 
+PRETRAINED, FROZEN = "pretrained", "frozen"
+"""The part that a model with a pretrained backbone has besides, as that is trained or not."""
+
 
 class Family(ABC):
     """Names a family's models and hyperparameters, and builds its networks."""
@@ -22,8 +25,8 @@ class Family(ABC):
     """The numbers that `Decoder.select` takes. Weights files and ONNX metadata keep them under their names."""
     capturable = False
     """Whether its step and validation have fixed shapes and never wait for the device, as graphs need."""
-    takes_backbone = True
-    """Whether `--backbone` can replace its models' own."""
+    is_pretrained = False
+    """Whether its models are pretrained as a whole, so that `--backbone` cannot replace a part of them."""
     onnx_outputs = "boxes and scores"
     """What an ONNX model gives, in words for the user."""
 

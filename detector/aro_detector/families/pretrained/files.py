@@ -71,8 +71,9 @@ class Folder(Files):
         self.name, self._folder = name, Path(os.path.expanduser(name))  # noqa: PTH111
         if not self.find(CONFIG):
             fault = f"has no {CONFIG}" if self._folder.is_dir() else "is not a folder"
-            on_hub = re.fullmatch(rf"(?:\./)?({PLAIN_NAME}/{PLAIN_NAME})", name)
-            hint = f" For the hub's model of that name, write hf/{on_hub[1]}." if on_hub else ""
+            typed = name.removeprefix(f"{Path.cwd()}{os.sep}").removeprefix("./")
+            on_hub = re.fullmatch(f"{PLAIN_NAME}/{PLAIN_NAME}", typed) and not self._folder.is_dir()
+            hint = f" For the hub's model of that name, write hf/{typed}." if on_hub else ""
             raise AroError(f"{name} {fault}. Give the folder that holds {CONFIG} and {WEIGHTS}.{hint}")
         digest = hashlib.sha256()
         for pattern in (CONFIG, "*processor_config.json", "model*.safetensors"):
