@@ -7,7 +7,7 @@ import click
 
 from aro_cluster.display.output import note, result
 
-_SEARCH = "--backbone none --imgsz 96 --epochs 6 --budget 8 --population 3 --slots 2"
+_SEARCH = "--model wbi-yolosf-n --backbone none --imgsz 96 --epochs 6 --budget 8 --population 3 --slots 2"
 
 
 @click.command()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from aro_detector.training.doctor import Check, Device
 
 _PACKAGES = (
-    *("ray", "numpy", "pyarrow", "boto3", "triton", "timm", "onnxruntime"),
+    *("ray", "numpy", "pyarrow", "boto3", "triton", "timm", "transformers", "huggingface-hub", "onnxruntime"),
     *("opencv-python", "opencv-python-headless", "ultralytics", "ultralytics-opencv-headless"),
 )
 

@@ -13,9 +13,7 @@ _WIDTH = 110
 
 
 def status_lines(status: Status) -> list[str]:
-    lines = [f"Run       {status.run} ({status.state})"]
-    if status.revision:
-        lines.append(f"Model     {status.network}, revision {status.revision[:12]}")
+    lines = [f"Run       {status.run} ({status.state})", f"Model     {status.network_and_revision}"]
     lines += progress_lines(status)
     lines += [f"Problem   trial {each.trial} {each.status}: {each.cause}" for each in status.problems[-_LISTED:]]
     for label, text in {

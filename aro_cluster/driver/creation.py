@@ -43,21 +43,20 @@ def create_or_reopen(
     dataset.refuse_errors()
     parameters, defaults = kind.space(spec, dataset.summary)
     run, earlier, start = Run.find(store), [], None
-    if run and kind.fetches_start(spec):  # The run has its own copy, whatever the hub holds now.
-        spec = spec.with_options(weights=run.spec.options.get("weights") if run.has_download else None)
+    if not run and set(store.names()) - {DATA_FOLDER, _WEIGHTS_FOLDER, _CODE_FOLDER, journal.FOLDER}:
+        raise AroError(f"{store.location} holds other files and no run. Give a new or empty place for --out.")
+    if spec.earlier_run:
+        spec = replace(spec, earlier_run=open_store(spec.earlier_run).location)
+        earlier = [] if run else earlier_settings(spec, parameters, defaults)
+    if kept := run and kind.with_kept_download(spec, run):  # Whatever the hub holds now.
+        spec = kept
     elif start := kind.starting_file(spec):
         key = content_key(_WEIGHTS_FOLDER, start.data, start.suffix)
         spec = spec.with_options(weights=key, model=start.model)
-    if spec.earlier_run:
-        spec = replace(spec, earlier_run=open_store(spec.earlier_run).location)
     source = kind.source_code(spec)
     if run:
         dataset = dataset.as_stored(run.shards.manifest.summary.fingerprint)
         _refuse_other_search(run, spec, dataset, source)
-    elif set(store.names()) - {DATA_FOLDER, _WEIGHTS_FOLDER, _CODE_FOLDER, journal.FOLDER}:
-        raise AroError(f"{store.location} holds other files and no run. Give a new or empty place for --out.")
-    elif spec.earlier_run:
-        earlier = earlier_settings(spec, parameters, defaults)
     shards = _place_shards(dataset, store, on_images)
     if run:  # Its images stay scaled as its first trials saw them.
         summary = replace(shards.manifest.summary, sample_range=run.shards.manifest.summary.sample_range)

@@ -68,6 +68,11 @@ class Status(msgspec.Struct, frozen=True):
     revision: str | None = None
     """Of the pretrained network that the trials start from."""
 
+    @property
+    def network_and_revision(self) -> str:
+        revision = self.revision and self.revision.removeprefix("sha256:")[:12]
+        return f"{self.network}, revision {revision}" if revision else self.network
+
 
 def score_of(run: Run, trial: TrialEnded) -> Score:
     return msgspec.convert(trial_row(run, trial), Score)

@@ -61,6 +61,10 @@ class RunCreated(msgspec.Struct, frozen=True, tag="run"):
     revision: str | None = None
     """Of the pretrained network, if the spec's `weights` is the run's copy of a download."""
 
+    @property
+    def predates_recipes(self) -> bool:
+        return "recipe" not in self.spec
+
 
 class DriverStarted(msgspec.Struct, frozen=True, tag="driver"):
     """A process took the run over."""

@@ -29,7 +29,7 @@ DATA_FOLDER = "data"
 def holds_former_run(store: Store) -> bool:
     """Whether the store holds a run from before recipes. It reads only the first record."""
     created = Journal(store).first()
-    return isinstance(created, RunCreated) and "recipe" not in created.spec
+    return isinstance(created, RunCreated) and created.predates_recipes
 
 
 class Run:
@@ -42,10 +42,9 @@ class Run:
         created = records[0]
         assert isinstance(created, RunCreated)
         self.store, self._journal = store, journal
-        self.spec, self.defaults, self.shards = RunSpec.from_stored(created.spec), created.defaults, created.shards
-        self.revision = created.revision
-        self.has_download = bool(self.revision or ("recipe" not in created.spec and created.spec.get("backbone")))
-        """Whether its starting weights are a pretrained network that it fetched."""
+        self.revision, self.predates_recipes = created.revision, created.predates_recipes
+        self.spec = (RunSpec.from_former if self.predates_recipes else RunSpec.from_flat)(created.spec)
+        self.defaults, self.shards = created.defaults, created.shards
         self.strategy, self.code = created.strategy, created.code
         self.limits_follow_data = created.limits_follow_data
         self.lock = threading.Lock()

@@ -89,12 +89,10 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.convert({**flat, "options": options}, cls)
 
     @classmethod
-    def from_stored(cls, flat: Mapping[str, Any]) -> "RunSpec":
-        """Reads a journal's spec. One from before recipes has the defaults of its day."""
-        if "recipe" not in flat:
-            former = FORMER_DEFAULTS | {"freeze": False} if flat.get("trainer", "aro") == "aro" else {}
-            flat = former | {key: value for key, value in flat.items() if (key, value) != ("backbone", None)}
-        return cls.from_flat(flat)
+    def from_former(cls, flat: Mapping[str, Any]) -> "RunSpec":
+        """Reads a journal's spec from before recipes, with the defaults of that time."""
+        stated = {key: value for key, value in flat.items() if (key, value) != ("backbone", None)}
+        return cls.from_flat((FORMER_DEFAULTS if flat.get("trainer", "aro") == "aro" else {}) | stated)
 
     def flat(self) -> dict[str, Any]:
         return self.options | {key: value for key, value in keyed(self).items() if key in SEARCH_KEYS}

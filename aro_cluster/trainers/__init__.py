@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import msgspec
 
 from aro_cluster.run.records import Hardware, TrialEnded
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers.space import SpaceAndDefaults
 from aro_datasets.dataset.shards import Manifest, ShardedDataset
@@ -122,15 +123,13 @@ class RunTrainer(ABC):
 
     # Before there is a run.
 
-    @classmethod
-    def merged(cls, written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
-        """The flags over what the spec file says. With `former`, they repeat a run from before recipes."""
-        return cls.with_model(written | dict(flags), None if "model" in flags else file)
-
     @staticmethod
-    def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
-        """Completes the `model` of what the user wrote. `file` is the spec file, unless a flag gave the model."""
-        return written
+    @abstractmethod
+    def merged(written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
+        """The flags over what is `written` in the spec file, with this trainer's defaults.
+
+        With `former`, they repeat a run from before recipes, and so take the defaults of that time.
+        """
 
     @staticmethod
     @abstractmethod
@@ -142,9 +141,9 @@ class RunTrainer(ABC):
         return None
 
     @staticmethod
-    def fetches_start(spec: RunSpec) -> bool:
-        """Whether a `starting_file` would be a pretrained network, which a run fetches only once."""
-        return False
+    def with_kept_download(spec: RunSpec, run: Run) -> RunSpec | None:
+        """The spec with the run's copy in place of a download. None if the spec names a file of the user's."""
+        return None
 
     @staticmethod
     def source_code(spec: RunSpec) -> bytes | None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from aro_cluster.run.records import Hardware, TrialEnded
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers import Assignment, RunTrainer, StartingFile, Values
 from aro_cluster.trainers.space import SpaceAndDefaults, read_space
@@ -18,7 +19,7 @@ from aro_datasets.dataset.shards import ShardedDataset
 from aro_datasets.schema import Summary
 from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import hyperparameters_of
-from aro_detector.config.settings import Source, TrainOptions, TrainSettings
+from aro_detector.config.settings import NO_BACKBONE, Source, TrainOptions, TrainSettings
 from aro_detector.families.hyperparameter import Hyperparameter, Value
 from aro_detector.training.merged_settings import merged_settings
 
@@ -91,8 +92,8 @@ class BuiltInTrainer(RunTrainer):
     options_type = TrainOptions
     shares_process = True
 
-    @classmethod
-    def merged(cls, written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
+    @staticmethod
+    def merged(written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
         return merged_settings(written, file, flags, former)
 
     @staticmethod
@@ -112,8 +113,13 @@ class BuiltInTrainer(RunTrainer):
         return StartingFile(data, ".pt", options.model, origin.revision if origin else None)
 
     @staticmethod
-    def fetches_start(spec: RunSpec) -> bool:
-        return not spec.options["weights"]
+    def with_kept_download(spec: RunSpec, run: Run) -> RunSpec | None:
+        if spec.options["weights"]:
+            return None
+        stored = run.spec.options
+        # Runs from before recipes record no revision.
+        downloaded = run.revision or (run.predates_recipes and stored.get("backbone") != NO_BACKBONE)
+        return spec.with_options(weights=stored.get("weights") if downloaded else None)
 
     @classmethod
     def network(cls, spec: RunSpec) -> str:

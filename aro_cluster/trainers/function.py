@@ -11,7 +11,7 @@ import msgspec
 
 from aro_cluster.run.records import Hardware
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment, RunTrainer, user_code
+from aro_cluster.trainers import Assignment, RunTrainer, Values, user_code
 from aro_cluster.trainers.space import SpaceAndDefaults, read_space
 from aro_datasets.dataset.yolo_folder import CachedYolo
 from aro_datasets.errors import AroError
@@ -108,8 +108,8 @@ class FunctionTrainer(RunTrainer):
     timed_epochs = 1  # It may be slow.
 
     @staticmethod
-    def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
-        return {"model": ""} | written
+    def merged(written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
+        return {"model": "", **written, **flags}
 
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:

@@ -38,8 +38,6 @@ def load_spec(file: Path | None, flags: Mapping[str, Any], former: bool = False)
     kind = kind_named(name)
     # A user's own names keep their letter case.
     written = read_settings_file(file, verbatim="space" if kind is FunctionTrainer else None)
-    if former and name == "ultralytics":
-        written.setdefault("model", "yolo11n.yaml")
     written = kind.merged(written, file, flags, former) | {"trainer": name}
     for key in _keys_of_others(kind):
         if written.pop(key, None) not in (None, [], "auto", getattr(_FlatSpec(), key)):

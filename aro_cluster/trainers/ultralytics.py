@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from aro_cluster.run.records import Hardware, TrialEnded
+from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers import Assignment, RunTrainer, StartingFile, Values
 from aro_cluster.trainers.space import SpaceAndDefaults
@@ -122,17 +123,12 @@ class UltralyticsTrainer(RunTrainer):
 
     export_format = "ultralytics"
 
-    @classmethod
-    def merged(cls, written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
-        default = _FORMER_MODEL if former else _DEFAULT_MODEL
-        return super().merged({"model": default} | written, file, flags, former)
-
     @staticmethod
-    def with_model(written: dict[str, Any], file: Path | None) -> dict[str, Any]:
-        model = written["model"]
+    def merged(written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
+        model = written.get("model", _FORMER_MODEL if former else _DEFAULT_MODEL)
         if file and isinstance(model, str) and (file.parent / model).is_file():
             model = str(file.parent / model)
-        return written | {"model": model}
+        return {**written, "model": model, **flags}
 
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
@@ -151,6 +147,12 @@ class UltralyticsTrainer(RunTrainer):
             return StartingFile(model.read_bytes(), model.suffix, model.name)
         data = _Process(1).call("find", name)
         return StartingFile(data, model.suffix, model.name) if data else None
+
+    @staticmethod
+    def with_kept_download(spec: RunSpec, run: Run) -> RunSpec | None:
+        model = Path(name := spec.options["model"])
+        is_named = model.suffix == ".pt" and model.name == name and not model.is_file()
+        return spec.with_options(weights=run.spec.options.get("weights")) if is_named else None
 
     def key_of_model(self, model: str) -> str | None:
         """The key of the run's copy of the model's file, if it has one."""

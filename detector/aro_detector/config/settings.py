@@ -24,8 +24,8 @@ MOST_EPOCHS = 100_000
 DEFAULT_CONFIDENCE = 0.5
 NO_BACKBONE = "none"
 
-FORMER_DEFAULTS = {"model": "wbi-yolosf-n", "backbone": NO_BACKBONE, "recipe": "paper"}
-"""What was left unsaid in settings from before there were recipes. Their backbones are all trained by default."""
+FORMER_DEFAULTS = {"model": "wbi-yolosf-n", "backbone": NO_BACKBONE, "freeze": False, "recipe": "paper"}
+"""What was left unsaid in settings from before there were recipes."""
 
 _BACKBONE_PARTS = ("frelu", "sppcsp", "rep", "bfn")
 """The parts that go when a pretrained backbone replaces the model's own."""
@@ -96,12 +96,12 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         usual, unsaid = default_backbone(self.model), self.backbone == "auto"
-        backbone = (usual if unsaid else self.backbone) or NO_BACKBONE
+        chosen = usual if unsaid else self.backbone
+        backbone = NO_BACKBONE if chosen is None else chosen
         msgspec.structs.force_setattr(self, "backbone", backbone)
         if self.freeze is None:
-            msgspec.structs.force_setattr(
-                self, "freeze", backbone != NO_BACKBONE and is_frozen_by_default(backbone)
-            )
+            frozen = backbone != NO_BACKBONE and is_frozen_by_default(backbone)
+            msgspec.structs.force_setattr(self, "freeze", frozen)
         if self.freeze and usual and backbone == NO_BACKBONE:
             raise AroError("Only a pretrained backbone can be frozen. Leave out --freeze, or --backbone none.")
         msgspec.structs.force_setattr(self, "without", self.architecture.without)

@@ -35,6 +35,11 @@ def predates_recipes(document: Mapping[str, Any]) -> bool:
     return "recipe" not in document and ("source" in document or document.get("backbone", "") is None)
 
 
+def source_of(document: Mapping[str, Any]) -> dict[str, Any]:
+    """The section in which an export, or a training's folder, says where its settings came from."""
+    return source if isinstance(source := document.get("source"), dict) else {}
+
+
 def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Options:
     """Check settings and make a `kind` of them. Hyperparameters other than `batch` must be in `section`."""
     document = dict(given)

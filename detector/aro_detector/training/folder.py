@@ -18,7 +18,7 @@ from aro_datasets.storage.parquet import groups_as_parquet
 from aro_datasets.storage.store import FolderStore
 from aro_datasets.text import read_yaml, to_yaml
 from aro_detector.config.settings import FORMER_DEFAULTS, TrainSettings
-from aro_detector.config.settings_file import differences, predates_recipes
+from aro_detector.config.settings_file import differences, predates_recipes, source_of
 from aro_detector.data.loading import TrainingData
 from aro_detector.engine.runtime import Runtime
 from aro_detector.scoring.limits import ORDINARY
@@ -47,24 +47,22 @@ class TrainingFolder:
     def __init__(self, dataset: Dataset, settings: TrainSettings, folder: Path) -> None:
         dataset.refuse_errors()
         self.store = FolderStore(folder)
-        begun = begun_settings(folder) or {}
-        before = begun["source"] if isinstance(begun.get("source"), dict) else {}
+        begun = begun_settings(folder)
+        before = source_of(begun or {})
         dataset = dataset.as_stored(before.get("data_fingerprint", ""))
         self._fitness = settings.fitness
-        self._description = msgspec.to_builtins(settings)
-        source = self._description["source"]
-        source |= {"data_fingerprint": dataset.summary.fingerprint, "weights_sha256": None}
-        if settings.weights and not settings.source.revision:
-            data = starting_weights(settings) or b""
-            source["weights_sha256"] = hashlib.sha256(data).hexdigest()
-            self._refuse_other_training(_AFTER_DECODING)
-            start: Weights | None = Weights.from_bytes(data, settings.weights)
-        else:
-            source["revision"] = source["revision"] or before.get("revision")
-            self._refuse_other_training(_AFTER_DECODING)
-            start = self._pretrained(settings, source["revision"])
-            if start and start.architecture.origin:
-                source["revision"] = source["revision"] if begun else start.architecture.origin.revision
+        own = starting_weights(settings) if settings.weights and not settings.source.revision else None
+        source: dict[str, Any] = {
+            "data_fingerprint": dataset.summary.fingerprint,
+            "weights_sha256": own and hashlib.sha256(own).hexdigest(),
+            "revision": None if own else settings.source.revision or before.get("revision"),
+            "recipe_values": settings.source.recipe_values,
+        }
+        self._description = msgspec.to_builtins(settings) | {"source": source}
+        self._refuse_other_training(_AFTER_DECODING)
+        start = Weights.from_bytes(own, str(settings.weights)) if own else self._download(settings)
+        if start and start.architecture.origin and not (own or begun):
+            source["revision"] = start.architecture.origin.revision
         runtime = start_runtime(settings.threads, settings, dataset.summary.splits["train"].images, start=start)
         images = TrainingData(dataset, settings.imgsz, runtime.device, settings.hyperparameters["enhance"])
         # Epochs that were scored or scaled otherwise could not be compared with new ones.
@@ -78,8 +76,9 @@ class TrainingFolder:
             self._trainer.restore(checkpoint, self.store.locate(_CHECKPOINT))
         self._unsaved_best: Weights | None = None
 
-    def _pretrained(self, settings: TrainSettings, revision: str | None) -> Weights | None:
+    def _download(self, settings: TrainSettings) -> Weights | None:
         """The pretrained network, if any. To go on needs no hub: last.pt has all that the checkpoint lacks."""
+        revision = self._description["source"]["revision"]
         if {LAST, _CHECKPOINT} <= set(self.store.names()) and (revision or settings.architecture.backbone):
             return Weights.from_bytes(self.store.read(LAST), self.store.locate(LAST))
         data = starting_weights(settings, revision)

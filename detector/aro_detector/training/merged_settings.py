@@ -10,7 +10,7 @@ from typing import Any
 from aro_datasets.storage.store import is_remote, read_location
 from aro_detector.config.recipes import default_backbone
 from aro_detector.config.settings import FORMER_DEFAULTS, NO_BACKBONE, options_of
-from aro_detector.config.settings_file import predates_recipes
+from aro_detector.config.settings_file import predates_recipes, source_of
 from aro_detector.families.architecture import model_names
 from aro_detector.families.pretrained.names import hub_name, names_a_network, spelled
 
@@ -22,13 +22,15 @@ def merged_settings(
 
     What none of them says has its former default, if the file is from before recipes or `former` is set.
     """
-    defaults = FORMER_DEFAULTS if former or predates_recipes(written) else {}
-    if written.get("backbone", "") is None:
-        defaults = defaults | {"backbone": NO_BACKBONE}
     flags = _spelled(flags, Path())
     merged = _still_valid(_spelled(written, file.parent if file else Path()), flags) | flags
-    if default_backbone(str(merged.get("model", FORMER_DEFAULTS["model"]))) is None:
-        defaults = {}  # No such model existed then.
+    if merged.get("backbone") == "auto" and "weights" in merged:
+        del merged["backbone"]
+    defaults: dict[str, Any] = {"backbone": NO_BACKBONE} if written.get("backbone", "") is None else {}
+    if former:
+        defaults = FORMER_DEFAULTS
+    elif predates_recipes(written) and ("model" not in merged or default_backbone(str(merged["model"]))):
+        defaults = FORMER_DEFAULTS | ({"freeze": None} if "backbone" in flags else {})
     return defaults | _network_of_weights(merged) | merged
 
 
@@ -40,8 +42,6 @@ def _spelled(document: Mapping[str, Any], base: Path) -> dict[str, Any]:
             name, place = spelled(text, own), base / os.path.expanduser(text)
             is_folder = name not in own and not hub_name(name) and (names_a_network(name) or os.path.isdir(place))
             result[key] = os.path.abspath(place) if is_folder else name
-    if result.get("backbone") == "auto" and "weights" in result:
-        del result["backbone"]
     return result
 
 
@@ -56,7 +56,7 @@ def _still_valid(written: dict[str, Any], flags: Mapping[str, Any]) -> dict[str,
         dropped |= {"backbone", "freeze", "without"}
     if replaced("backbone"):
         dropped.add("freeze")
-    if isinstance(source := written.get("source"), dict) and source.get("revision"):
+    if (source := source_of(written)).get("revision"):
         # The file's weights are then a run's copy of a download, which the revision can stand in for.
         copy = str(written.get("weights", ""))
         if dropped or "weights" in flags:
