@@ -15,6 +15,8 @@ from aro_datasets.synthetic import generate
 from s3_proxy import FaultyS3
 from support import free_port, listening, wait_for
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # The hub's client reads it on import, which is before any fixture.
+
 _LONGEST_FIRST = ("cluster/", "cli/test_main_job", "cli/test_wheel", "tune/", "benchmarks/", "detector/", "")
 
 

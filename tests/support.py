@@ -26,14 +26,16 @@ from aro_cluster.run.records import Hardware
 from aro_cluster.trainers.specs import load_spec
 from aro_datasets.errors import StoreError
 from aro_datasets.storage.store import open_store
-from aro_detector.config.hyperparameters import HYPERPARAMETERS
+from aro_detector.config.settings import TrainSettings
 
 SCRATCH = "--backbone", "none", "--recipe", "paper"
 """Flags for a training that needs no download, and whose defaults do not change."""
+SMALL_MODEL = "--model", "yolov5-n", *SCRATCH
+PAPER = {"model": "wbi-yolosf-n", "backbone": "none", "recipe": "paper"}
+"""Likewise as settings."""
 ARO = [sys.executable, "-m", "aro_cluster"]
 _PORT_NUMBERS = itertools.count(os.getpid())
-TWO_AXES = {each.name: each.default for each in HYPERPARAMETERS if each.name not in ("lr", "backbone_lr")}
-TWO_AXES["mosaic"] = {"default": 0.3}
+TWO_AXES = TrainSettings(**PAPER).hyperparameters | {"lr": {}, "mosaic": {"default": 0.3}}
 
 
 def aro(*arguments, succeeds=True, **options):
@@ -91,7 +93,7 @@ def read_table(location, name="trials.parquet"):
 
 def new_run(dataset, location, **spec):
     if "trainer" not in spec:
-        spec = {"backbone": "none", "recipe": "paper"} | spec
+        spec = PAPER | spec
     return create_or_reopen(load_spec(None, {"epochs": 3} | spec), dataset, open_store(str(location)))[0]
 
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import shutil
 import zlib
 from collections import Counter
@@ -17,17 +16,22 @@ from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.export import exported_settings
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.replay import Run
-from aro_cluster.trainers.specs import stored_form
+from aro_cluster.trainers.built_in import detector_space
+from aro_cluster.trainers.specs import load_spec, stored_form
 from aro_datasets.dataset.shards import open_dataset
+from aro_datasets.text import read_yaml
+from aro_detector.config.settings import TrainSettings
 from aro_detector.engine.optimizer import FlatOptimizer
 from aro_detector.engine.runtime import Runtime
 from aro_detector.families.architecture import Architecture
 from aro_detector.families.detector import build_model
 from aro_detector.families.yolo.models.head import decode_boxes, site_table
+from aro_detector.training.hyp_file import load_train_settings
 from aro_detector.training.weights import Weights
-from support import ToyTrainer, invoke, new_run, play
+from support import PAPER, SCRATCH, ToyTrainer, invoke, new_run, play
 
-V1 = Path(__file__).parent / "fixtures/v1"
+V1, V3 = (Path(__file__).parent / "fixtures" / version for version in ("v1", "v3"))
+MOBILENET = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
 
 def test_version_1_shards():
@@ -63,7 +67,7 @@ def test_an_unfinished_version_1_run_goes_on_with_the_published_aro(tmp_path):
 
 
 def test_version_3_run():
-    run = Run.open(str(V1.parent / "v3/run"))
+    run = Run.open(str(V3 / "run"))
     assert (run.strategy, run.search.stop_epochs, run.time_limit, run.over) == ("aro", (4, 7), 3600, True)
     assert Counter(trial.status for trial in run.ended.values()) == {"complete": 8, "stopped": 3}
     conclusion = conclusion_of(run)
@@ -71,14 +75,27 @@ def test_version_3_run():
     assert (conclusion.gain.low, conclusion.test["winner"]["map50"]) == pytest.approx((0.1928, 0.2599), abs=1e-4)
 
 
-@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
+def test_version_4_run():
+    run = Run.open(str(V1.parent / "v4/run"))
+    exported = exported_settings(run)
+    assert [exported[key] for key in ("backbone", "freeze", "recipe")] == [
+        "hf/facebook/dinov2-small",
+        True,
+        "tuned",
+    ]
+    assert (exported["source"]["revision"], exported["hyperparameters"]["shape"]) == (run.revision, "rectangle")
+    assert len(run.revision) == 40
+
+
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4"])
 def test_a_stored_spec_and_its_trials_are_written_as_they_were_read(version):
     run = Run.open(str(V1.parent / version / "run"))
     created, *others = (
         json.loads(file.read_bytes())["record"] for file in sorted(V1.parent.glob(f"{version}/run/journal/*"))
     )
     written = json.loads(msgspec.json.encode(stored_form(run.spec)))
-    assert [item for item in written.items() if item[0] in created["spec"]] == list(created["spec"].items())
+    stored = [("backbone", "none") if item == ("backbone", None) else item for item in created["spec"].items()]
+    assert [item for item in written.items() if item[0] in created["spec"]] == stored
     for record in (each for each in others if each["type"] == "start"):
         assert list(msgspec.to_builtins(run.started[record["candidate"]["trial"]])) == list(record)
 
@@ -112,10 +129,15 @@ def version_2(name, *without):
         (version_2("yolov5-lite-s"), [32.952, 34.87, 1.096, 1.045, 0.573, 0.637, 0.12], -921.53),
         (version_2("yolov5-lite-g"), [33.068, 34.748, 1.315, 0.797, 0.228, 0.774, 0.579], -919.49),
         (version_2("wbi-yolosf-n", "bifpn", "frelu"), [29.537, 34.767, 1.403, 1.003, 0.466, 0.76, 0.551], -459.72),
+        (
+            version_2("yolov5-n") | {"backbone": "timm/test_resnet.r160_in1k"},
+            [33.277, 35.52, 1.176, 1.035, 0.485, 0.615, 0.214],
+            -470.19,
+        ),
     ],
 )
 def test_weights_and_checkpoints_keep_their_meaning(header, outputs, layout):
-    model = build_model(Architecture(header["model"], header.get("without", ())), 2)
+    model = build_model(Architecture(header["model"], header.get("without", ()), header.get("backbone")), 2)
     cpu, file = torch.device("cpu"), io.BytesIO()
     torch.save(
         header | {"classes": ["a", "b"], "imgsz": 64, "nms_iou": 0.5, "tensors": tensors_by_name(model)}, file
@@ -135,12 +157,36 @@ def test_weights_and_checkpoints_keep_their_meaning(header, outputs, layout):
     )
 
 
-def test_a_training_folder_from_before_the_newer_settings_goes_on(scenes, tmp_path):
-    command = "train", "--data", scenes, "--out", tmp_path, "--imgsz", 64, "--epochs", 1, "--model", "yolov5-n"
-    first = invoke(*command).stdout
-    settings = (tmp_path / "settings.yaml").read_text()
-    older = re.sub(r"(?m)^ *(without|backbone|compile|graphs|enhance|copy_paste):.*\n", "", settings)
-    assert older.count("\n") == settings.count("\n") - 6
-    (tmp_path / "settings.yaml").write_text(older)
-    again = invoke(*command)
-    assert (again.stdout, "after epoch 1" in again.stderr) == (first, True)
+@pytest.mark.parametrize("lacks", [(), ("without", "backbone", "compile", "graphs", "enhance", "copy_paste")])
+def test_a_command_from_before_recipes_goes_on_in_its_folder(tmp_path, lacks):
+    command = "train", "--data", V1 / "dataset", "--out", tmp_path, "--imgsz", 64, "--epochs", 1
+    first = invoke(*command, "--model", "wbi-yolosf-n", *SCRATCH).stdout
+    lines = (V3 / "settings.yaml").read_text().splitlines(keepends=True)
+    (tmp_path / "settings.yaml").write_text(
+        "".join(each for each in lines if each.split(":")[0].strip() not in lacks)
+    )
+    for again in (invoke(*command), invoke(*command)):
+        assert (again.stdout, "after epoch 1" in again.stderr) == (first, True), again.stderr
+    assert "recipe: was paper, is now tuned" in invoke(*command, "--recipe", "tuned").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("timm-run", ["--backbone", MOBILENET]), ("ultralytics-run", ["--trainer", "ultralytics"])],
+)
+def test_a_command_from_before_recipes_goes_on_with_its_run(tmp_path, name, flags):
+    run = play(Run.open(str(shutil.copytree(V3 / name, tmp_path / "run"))), ToyTrainer(tmp_path / "log"))
+    command = "search", "--data", V1 / "dataset", "--out", run.store.location, "--epochs", 3, "--budget", 1, *flags
+    done = invoke(*command)
+    assert (done.exit_code, Run.open(run.store.location).ended) == (0, run.ended), done.stderr
+
+
+def test_an_export_and_a_spec_from_before_recipes_mean_scratch_and_the_papers_values():
+    settings, written = load_train_settings(V3 / "export.yaml", {}), read_yaml(V3 / "export.yaml")
+    declared = TrainSettings(**PAPER).hyperparameters
+    assert settings.train_options().items() >= PAPER.items()
+    assert settings.hyperparameters == declared | written["hyperparameters"]
+    spec = load_spec(V3 / "spec.yaml", {})
+    assert spec.options.items() >= PAPER.items()
+    assert detector_space(spec)[1] == declared
+    assert declared.items() >= read_yaml(V3 / "settings.yaml")["hyperparameters"].items()

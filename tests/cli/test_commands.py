@@ -94,9 +94,11 @@ def test_every_command_has_an_example_with_its_own_options(path, command):
 
 def test_a_dry_run_prints_a_spec_that_means_the_same_and_stores_nothing(scenes, tmp_path):
     options = "--data", scenes, "--out", tmp_path / "run", "--dry-run"
-    shown = invoke("search", *options, "--imgsz", 64, "--model", "yolov5-n", "--batch", 4, "--slots", 64).stdout
+    options += "--model", "yolov5-n", "--backbone", "none"
+    shown = invoke("search", *options, "--imgsz", 64, "--batch", 4, "--slots", 64).stdout
     assert f"with {min(cores(), 64)} at once" in shown.partition("# Estimated time: ")[2]
     (tmp_path / "spec.yaml").write_text(shown)
     spec = load_spec(tmp_path / "spec.yaml", {})
-    assert detector_space(spec) == detector_space(load_spec(None, {"model": "yolov5-n", "batch": 4}))
+    flags = {"model": "yolov5-n", "backbone": "none", "imgsz": 64, "batch": 4}
+    assert detector_space(spec) == detector_space(load_spec(None, flags), images=16)
     assert (spec.options["imgsz"], spec.early_stop, (tmp_path / "run").exists()) == (64, True, False)

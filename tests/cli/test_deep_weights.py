@@ -15,7 +15,7 @@ from aro_datasets.errors import AroError
 from aro_datasets.imaging.videos import VideoWriter
 from aro_detector.families.architecture import Architecture
 from aro_detector.training.weights import Weights, pack, unpack
-from support import invoke, read_table
+from support import SCRATCH, invoke, read_table
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_training_records_the_range_and_onnx_tells_it(scenes, tmp_path):
     for file in shutil.copytree(scenes, tmp_path / "data").glob("*/images/*.jpg"):
         cv2.imwrite(file.with_suffix(".png"), cv2.imread(file).astype(np.uint16) * 16)
         file.unlink()
-    options = "--model", "yolov5-lite-s", "--epochs", 1, "--imgsz", 64
+    options = "--model", "yolov5-lite-s", *SCRATCH, "--epochs", 1, "--imgsz", 64
     invoke("train", "--data", tmp_path / "data", "--out", tmp_path / "run", *options)
     invoke("convert", tmp_path / "run/best.pt", "-o", tmp_path / "a.onnx")
     told = {each.key: each.value for each in onnx.load(tmp_path / "a.onnx").metadata_props}

@@ -7,9 +7,9 @@ from aro_datasets.errors import UnusableGpuError
 from aro_datasets.host.machine import cores
 from aro_datasets.text import read_yaml
 from aro_detector.training import doctor
-from support import invoke
+from support import SMALL_MODEL, invoke
 
-MODEL = "--model", "yolov5-n", "--imgsz", 64, "--batch", 4
+MODEL = *SMALL_MODEL, "--imgsz", 64, "--batch", 4
 
 
 def test_doctor_checks_in_a_real_process_and_training_takes_its_verdict(scenes, tmp_path, monkeypatch):

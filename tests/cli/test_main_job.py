@@ -12,10 +12,10 @@ import pytest
 from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.replay import Run
 from aro_datasets.storage.store import open_store
-from support import ARO, aro, invoke, read_table, wait_for
+from support import ARO, SMALL_MODEL, aro, invoke, read_table, wait_for
 
 pytestmark = pytest.mark.usefixtures("quick_imports")
-SMALL = ["--model", "yolov5-n", "--imgsz", "64", "--batch", "4"]
+SMALL = [*SMALL_MODEL, "--imgsz", "64", "--batch", "4"]
 SEARCH = [*SMALL, "--epochs", "5", "--budget", "4", "--population", "2", "--slots", "1"]
 
 

@@ -1,61 +1,152 @@
-"""Starting from a timm backbone, or from our own weights."""
+"""Starting from a pretrained network, or from our own weights."""
 
-import os
+import json
+import shutil
+from contextlib import closing
 
 import pytest
-import timm
 import torch
+from huggingface_hub import constants
 
+from aro_cluster.run.replay import Run
+from aro_cluster.trainers.kinds import trainer_of
+from aro_datasets.errors import AroError
+from aro_datasets.text import read_yaml
+from aro_detector.config.recipes import DEFAULT_BACKBONE
+from aro_detector.training.folder import TrainingFolder
+from aro_detector.training.hyp_file import load_train_settings
 from aro_detector.training.weights import Weights
-from support import aro, invoke, read_table, write_files
+from hub_models import put_in_cache, tiny_backbone
+from support import SCRATCH, aro, invoke, new_run, play, read_table, write_files
 
-BACKBONE = "timm/resnet18.a1_in1k"
+NAME = "hf/someone/tiny"
 SHORT = "--imgsz", 64, "--epochs", 1
+ON_THE_HUB = {"model": "yolov5-n", "backbone": NAME, "recipe": "tuned", "imgsz": 64, "epochs": 1, "budget": 1}
+STEM = "backbone.body.embedder.embedder.convolution.weight"
 
 
-@pytest.fixture(scope="module")
-def reference():
-    try:
-        return timm.create_model(BACKBONE.removeprefix("timm/"), pretrained=True).eval()
-    except OSError:
-        pytest.skip(f"{BACKBONE} is not in the Hugging Face cache, and the hub cannot be reached")
+@pytest.fixture(autouse=True)
+def hub(tmp_path_factory, monkeypatch):
+    """An empty cache of the hub, which cannot be reached."""
+    folder = tmp_path_factory.mktemp("hub")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(folder))
+    monkeypatch.setenv("HF_HUB_CACHE", str(folder))
+    return folder
 
 
 def load(path):
     return Weights.from_bytes(path.read_bytes(), path.name)
 
 
-@pytest.mark.parametrize(("model", "share"), [("wbi-yolosf-n", 0), ("msff-lite-s", 0.5)])
-def test_it_trains_under_either_neck_at_its_own_rate(reference, scenes, tmp_path, model, share):
-    (tmp_path / "hyp.yaml").write_text(f"hyperparameters: {{backbone_lr: {share}}}")
-    options = "--model", model, "--backbone", BACKBONE, "--hyp", tmp_path / "hyp.yaml", *SHORT
-    assert invoke("train", "--data", scenes, "--out", tmp_path / "out", *options).exit_code == 0
-    trained = load(tmp_path / "out/last.pt").tensors["backbone.body.layer2.0.conv1.weight"]
-    moved = (trained - reference.layer2[0].conv1.weight).abs().max()
-    assert 0 < moved < 0.01 if share else moved == 0
+def succeed(*arguments):
+    done = invoke(*arguments)
+    assert done.exit_code == 0, done.stderr
+    return done
 
 
-def test_after_a_search_begins_nothing_needs_the_hub(reference, scenes, tmp_path):
-    run, hyp = tmp_path / "run", tmp_path / "best.yaml"
-    aro("search", "--data", scenes, "--out", run, "--backbone", BACKBONE, "--budget", 1, *SHORT)
-    aro("search", "--data", scenes, "--out", run, "--backbone", BACKBONE, "--budget", 1, *SHORT)
-    no_hub = {"env": os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}}
-    aro("resume", run, "--budget", 2, **no_hub)
-    assert [row["status"] for row in read_table(run)] == ["complete"] * 2
-    aro("export", run, "-o", hyp)
-    aro("train", "--data", scenes, "--hyp", hyp, "--out", tmp_path / "final", **no_hub)
-    assert read_table(tmp_path / "final", "epochs.parquet")[-1]["fitness"] == max(
-        row["fitness"] for row in read_table(run)
+def test_the_default_is_a_frozen_backbone_from_the_hub(scenes, tmp_path):
+    commit = put_in_cache(DEFAULT_BACKBONE, "dinov2")
+    done = succeed("train", "--data", scenes, "--out", tmp_path, *SHORT)
+    assert f"on a frozen {DEFAULT_BACKBONE} for" in done.stderr
+    architecture, settings = load(tmp_path / "best.pt").architecture, read_yaml(tmp_path / "settings.yaml")
+    assert (architecture.frozen, architecture.origin.revision) == (True, commit)
+    assert (settings["recipe"], settings["source"]["revision"]) == ("tuned", commit)
+
+
+@pytest.mark.parametrize("command", ["train", "search"])
+def test_without_a_network_the_message_names_the_ways_out(scenes, tmp_path, command):
+    done = invoke(command, "--data", scenes, "--out", tmp_path / "out")
+    assert (done.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert all(words in done.stderr for words in ("hf download", "Copy that folder", "--backbone none"))
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "trained"), [("wbi-yolosf-n", [], False), ("msff-lite-s", ["--no-freeze"], True)]
+)
+def test_a_folder_goes_under_either_neck_and_trains_only_if_asked(scenes, tmp_path, model, flags, trained):
+    before = tiny_backbone(tmp_path / "tiny").embedder.embedder.convolution.weight
+    options = "--model", model, "--backbone", tmp_path / "tiny", "--recipe", "paper", *flags, *SHORT
+    succeed("train", "--data", scenes, "--out", tmp_path / "out", *options)
+    moved = (load(tmp_path / "out/last.pt").tensors[STEM] - before).abs().max()
+    assert 0 < moved < 0.01 if trained else moved == 0
+
+
+@pytest.mark.parametrize("freeze", ["--freeze", "--no-freeze"])
+def test_an_interrupted_training_goes_on_without_the_hub(dataset, scenes, hub, tmp_path, freeze):
+    put_in_cache(NAME)
+    flags = {"model": "yolov5-n", "backbone": NAME, "recipe": "paper", "imgsz": 64, "epochs": 3}
+    train = "train", "--data", scenes, freeze, *(f"--{name}={value}" for name, value in flags.items()), "--out"
+    succeed(*train, tmp_path / "whole")
+    settings = load_train_settings(None, flags | {"freeze": freeze == "--freeze"})
+    with closing(TrainingFolder(dataset, settings, tmp_path / "cut").epochs()) as epochs:
+        next(epochs)
+    shutil.rmtree(hub)
+    assert "after epoch 1" in succeed(*train, tmp_path / "cut").stderr
+    torch.testing.assert_close(
+        *(load(tmp_path / name / "last.pt").tensors for name in ("cut", "whole")), atol=0, rtol=0
     )
-    assert "mAP50" in aro("eval", tmp_path / "final/best.pt", "--data", scenes, **no_hub).stdout
+    assert f"backbone: was {NAME}, is now none" in invoke(*train, tmp_path / "cut", "--no-freeze", *SCRATCH).stderr
+
+
+def test_after_a_search_begins_nothing_needs_the_hub(dataset, scenes, hub, tmp_path):
+    commit, run, hyp = put_in_cache(NAME), tmp_path / "run", tmp_path / "best.yaml"
+    new_run(dataset, run, **ON_THE_HUB)
+    shutil.rmtree(hub)
+    search = "search", "--data", scenes, "--out", run, *(f"--{name}={value}" for name, value in ON_THE_HUB.items())
+    assert f"yolov5-n on a frozen {NAME}, revision {commit[:12]}\n" in aro(*search).stdout
+    succeed("export", run, "-o", hyp)
+    succeed("train", "--data", scenes, "--hyp", hyp, "--out", tmp_path / "final")
+    (trial,), (again,) = read_table(run, "epochs.parquet"), read_table(tmp_path / "final", "epochs.parquet")
+    assert (again["loss"], again["fitness"]) == (trial["loss"], trial["fitness"])
+    scored = json.loads(succeed("eval", tmp_path / "final/best.pt", "--data", scenes, "--json").stdout)
+    assert scored["map50"] == pytest.approx(trial["map50"])
+
+
+def test_an_export_that_outlives_its_run_fetches_the_same_revision(dataset, scenes, tmp_path):
+    commit, hyp = put_in_cache(NAME), tmp_path / "best.yaml"
+    run = new_run(dataset, tmp_path / "run", **ON_THE_HUB)
+    (trial,) = play(run, trainer_of(run)).ended.values()
+    succeed("export", tmp_path / "run", "-o", hyp)
+    shutil.rmtree(tmp_path / "run")
+    later = put_in_cache(NAME, embedding_size=16)
+    train = "train", "--data", scenes, "--hyp", hyp, "--out"
+    assert json.loads(succeed(*train, tmp_path / "final", "--json").stdout)["last"]["loss"] == trial.final("loss")
+    assert load(tmp_path / "final/last.pt").architecture.origin.revision == commit != later
+
+
+def test_flags_can_replace_the_start_of_an_export(dataset, tmp_path):
+    commit, hyp = put_in_cache(NAME), tmp_path / "best.yaml"
+    run = new_run(dataset, tmp_path / "run", **ON_THE_HUB)
+    play(run, trainer_of(run))
+    succeed("export", tmp_path / "run", "-o", hyp)
+
+    def start(**flags):
+        settings = load_train_settings(hyp, flags)
+        return settings.backbone, settings.freeze, bool(settings.weights), settings.source.revision
+
+    assert start() == start(model="wbi-yolosf-s") == (NAME, True, True, commit)
+    assert start(freeze=False) == (NAME, False, True, commit)
+    assert start(backbone="none") == ("none", False, False, None)
+    assert start(backbone="hf/someone/else") == ("hf/someone/else", True, False, None)
+
+
+def test_a_search_from_ones_own_weights_is_not_repeated_without_them(dataset, scenes, tmp_path):
+    put_in_cache(NAME)
+    succeed(
+        "train", "--data", scenes, "--out", tmp_path / "first", "--model", "yolov5-n", "--backbone", NAME, *SHORT
+    )
+    new_run(dataset, tmp_path / "run", **ON_THE_HUB, weights=str(tmp_path / "first/last.pt"))
+    assert Run.open(str(tmp_path / "run")).revision is None
+    with pytest.raises(AroError, match="weights: was weights/"):
+        new_run(dataset, tmp_path / "run", **ON_THE_HUB)
 
 
 def test_fine_tuning_takes_the_model_from_the_weights_and_new_classes_from_the_data(scenes, tmp_path):
-    first = "--model", "msff-lite-s", "--without", "GFPN", "--without", "bfn"
+    first = "--model", "msff-lite-s", "--without", "GFPN", "--without", "bfn", *SCRATCH
     assert invoke("train", "--data", scenes, "--out", tmp_path / "first", *first, *SHORT).exit_code == 0
     files = {"data.yaml": "train: images\nval: images\nnames: [crab]", "images/a.jpg": (64, 64)}
     crabs = write_files(tmp_path / "crabs", files | {"labels/a.txt": "0 0.5 0.5 0.3 0.3"})
-    options = "--weights", tmp_path / "first/last.pt", *SHORT
+    options = "--weights", tmp_path / "first/last.pt", "--recipe", "paper", *SHORT
     assert invoke("train", "--data", crabs, "--out", tmp_path / "second", *options).exit_code == 0
     before, after = (load(tmp_path / name / "last.pt") for name in ("first", "second"))
     assert (after.architecture.flags, after.classes) == (

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from clusters import kill
-from support import invoke
+from support import SMALL_MODEL, invoke
 
 
 def log_of(cheap):
@@ -40,7 +40,7 @@ def test_gpus_that_torch_cannot_use_stop_the_search_though_a_cpu_node_is_there(c
     cluster.add_node(gpu="T4")
     cluster.add_node()
     cheap.environment = cluster.client
-    options = ["--data", scenes, "--imgsz", 64, "--out", cheap.location, "--address", cluster.url, "--detach"]
+    options = ["--data", scenes, *SMALL_MODEL, "--out", cheap.location, "--address", cluster.url, "--detach"]
     message = cheap.aro("submit", *options, succeeds=False).stderr.rpartition("Error: ")[2]
     assert (message.count("cannot use the GPU"), cheap.run.started) == (1, {})
 

@@ -17,7 +17,7 @@ from aro_cluster.run.checkpoints import load_checkpoint
 from aro_cluster.run.heartbeat import live_heartbeat
 from aro_cluster.run.replay import Run
 from clusters import kill, marked
-from support import ARO, invoke, read_table, wait_for
+from support import ARO, SMALL_MODEL, invoke, read_table, wait_for
 
 _VICTIMS = ["command", "job's driver", "head", *["command"] * 7]
 
@@ -66,7 +66,7 @@ def test_the_driver_or_the_head_is_killed_at_random_moments(cheap, new_cluster, 
 
 
 def test_the_real_detector_outlives_its_node(cheap, new_cluster, scenes):
-    options = ["--data", scenes, "--imgsz", 64, "--epochs", 16, "--batch", 4, "--budget", 1, "--model", "yolov5-n"]
+    options = ["--data", scenes, "--imgsz", 64, "--epochs", 16, "--batch", 4, "--budget", 1, *SMALL_MODEL]
     cluster = new_cluster()
     node, cheap.environment = cluster.add_node(), cluster.client
 

@@ -8,7 +8,7 @@ from aro_cluster.driver import creation
 from aro_cluster.driver.capped_scores import refuse_capped_scores
 from aro_cluster.run.records import RunCreated
 from aro_datasets.dataset.shards import open_dataset
-from support import ToyTrainer, invoke, new_run, play, write_files
+from support import SMALL_MODEL, ToyTrainer, invoke, new_run, play, write_files
 
 
 def squares(folder, count):
@@ -36,7 +36,7 @@ def test_only_an_old_run_on_crowded_images_cannot_go_on(tmp_path, count, old):
 
 def test_an_old_training_on_crowded_images_cannot_go_on(tmp_path):
     data, out = squares(tmp_path / "data", 150), tmp_path / "out"
-    command = "train", "--data", data, "--out", out, "--imgsz", 64, "--epochs", 1, "--model", "yolov5-n"
+    command = "train", "--data", data, "--out", out, "--imgsz", 64, "--epochs", 1, *SMALL_MODEL
     assert [invoke(*command).exit_code for _ in range(2)] == [0, 0]
     lines = (out / "settings.yaml").read_text().splitlines(keepends=True)
     (out / "settings.yaml").write_text("".join(line for line in lines if "box_limits" not in line))

@@ -18,7 +18,7 @@ from aro_detector.config.settings import Fitness
 from aro_detector.training import startup
 from aro_detector.training.hyp_file import load_train_settings
 from aro_detector.training.self_check.checker import CheckResult
-from support import ToyTrainer, invoke, new_run, play, read_table
+from support import SMALL_MODEL, ToyTrainer, invoke, new_run, play, read_table
 
 SMALL = {"model": "yolov5-n", "imgsz": 64, "epochs": 1, "budget": 1}
 
@@ -40,8 +40,8 @@ def test_the_mode_is_told_once_and_recorded_with_the_trial_and_the_export(datase
 
 
 def test_no_graphs_holds_for_a_run_from_the_command_that_gives_it(dataset, scenes, tmp_path):
-    play(new_run(dataset, tmp_path / "run", budget=1), ToyTrainer(tmp_path / "log"))
-    search = "search", "--data", scenes, "--out", tmp_path / "run", "--budget", 1, "--epochs", 3
+    play(new_run(dataset, tmp_path / "run", model="yolov5-n", budget=1), ToyTrainer(tmp_path / "log"))
+    search = "search", "--data", scenes, "--out", tmp_path / "run", "--budget", 1, "--epochs", 3, *SMALL_MODEL
     resume, graphs = ("resume", tmp_path / "run"), []
     for command in ((*search, "--no-graphs"), search, resume, (*resume, "--graphs"), (*resume, "--no-graphs")):
         assert invoke(*command).exit_code == 0

@@ -13,6 +13,9 @@ from aro_detector.engine.runtime import best_device, device_name
 from aro_detector.training.hyp_file import load_train_settings
 
 SPEC = """\
+model: wbi-yolosf-n
+backbone: none
+recipe: paper
 epochs: 20
 budget: 7
 batch: 8
@@ -73,11 +76,18 @@ def test_the_default_fitness_and_an_integer_range(file):
         ("model: yolov5-n\nspace: {aux_gain: 0.5}", "Unknown hyperparameter 'aux_gain'"),
         ("space: {lr: [0.001, 0.01]}", "a range or choices"),
         ("space: {lr: {low: 0}}", "log scale"),
-        ("space: {lr: {low: 0.5}}", "low <= high"),
-        ("space: {lr: {default: 0.5}}", "lr must be from"),
+        ("recipe: paper\nspace: {lr: {low: 0.5}}", "low <= high"),
+        ("recipe: paper\nspace: {lr: {default: 0.5}}", "lr must be from"),
         ("space: {mosaic: {high: 2}}", "from 0 to 1, not 2"),
         ("space: {mosaic: .nan}", "from 0 to 1, not nan"),
         ("space: [lr]", "must hold"),
+        ("recipe: best", "recipe: "),
+        ("backbone: dinov2", "must be timm/NAME"),
+        ("backbone: ''", "must be timm/NAME"),
+        ("backbone: none\nfreeze: true", "Only a pretrained backbone can be frozen"),
+        ("model: wbi-yolosf-n\nwithout: frelu", "Add --backbone none"),
+        ("trainer: ultralytics\nfreeze: true", "`freeze` is for aro's own detectors"),
+        ("trainer: module:train\nrecipe: paper", "`recipe` is for aro's own detectors"),
         ("batch: 2.5", "whole number"),
         ("imgsz: 300", "nearest to 300 is 288"),
         ("time: 8", "name its units"),
@@ -124,7 +134,8 @@ def test_recorded_threads_and_precision_apply_where_they_can_repeat_the_trial(fi
 
 
 def test_a_hyp_file_carries_over_to_another_family(file):
-    settings = load_train_settings(file("hyperparameters: {lr: 0.01, aux_gain: 0.5}"), {"model": "yolov5-s"})
+    text = "model: wbi-yolosf-n\nhyperparameters: {lr: 0.01, aux_gain: 0.5}"
+    settings = load_train_settings(file(text), {"model": "yolov5-s"})
     assert settings.hyperparameters["lr"] == 0.01
     assert "aux_gain" not in settings.hyperparameters
 

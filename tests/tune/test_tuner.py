@@ -13,7 +13,7 @@ from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.run.replay import Run
 from aro_cluster.tune.tuner import run_tuner
 from aro_datasets.errors import AroError, StoreError
-from support import TWO_AXES, ToyTrainer, aro, new_run, read_table, wait_for
+from support import SMALL_MODEL, TWO_AXES, ToyTrainer, aro, new_run, read_table, wait_for
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -126,6 +126,7 @@ def test_a_failed_journal_write_is_not_swallowed(dataset, tmp_path, monkeypatch,
 
 
 def test_the_real_detector_on_a_cluster_joined_by_address(scenes, tmp_path):
-    options = ["--imgsz", 64, "--epochs", 1, "--budget", 2, "--address", ray.get_runtime_context().gcs_address]
+    options = [*SMALL_MODEL, "--imgsz", 64, "--epochs", 1, "--budget", 2]
+    options += ["--address", ray.get_runtime_context().gcs_address]
     assert "The cluster has room" in aro("search", "--data", scenes, "--out", tmp_path / "run", *options).stderr
     assert [row["status"] for row in read_table(tmp_path / "run")] == ["complete"] * 2

@@ -19,7 +19,7 @@ from aro_datasets.dataset.splits import Splitter
 from aro_datasets.errors import AroError
 from aro_datasets.schema import Splitting
 from aro_datasets.storage.store import open_store
-from support import invoke, new_run
+from support import PAPER, SMALL_MODEL, invoke, new_run
 
 
 def texture(seed, width=96, height=64):
@@ -210,7 +210,7 @@ def test_a_run_and_a_training_that_were_split_by_hash_keep_their_split(tmp_path,
         tmp_path / "data",
         {f"tape{video}_{at}": each for video in range(5) for at, each in enumerate(clip(video, 6))},
     )
-    train = "train", "--data", data, "--out", tmp_path / "out", "--imgsz", 64, "--epochs", 1, "--model", "yolov5-n"
+    train = "train", "--data", data, "--out", tmp_path / "out", "--imgsz", 64, "--epochs", 1, *SMALL_MODEL
     with monkeypatch.context() as before:
         before.setattr(Splitter, "split", lambda self, *_: self.split_by_hash())
         old = open_dataset(data)
@@ -222,7 +222,7 @@ def test_a_run_and_a_training_that_were_split_by_hash_keep_their_split(tmp_path,
     assert stems(old, "val") == {path.stem for path in by_hash[:6]} != stems(open_dataset(data), "val")
 
     opened = create_or_reopen(
-        load_spec(None, {"epochs": 3}), open_dataset(data), open_store(str(tmp_path / "run"))
+        load_spec(None, PAPER | {"epochs": 3}), open_dataset(data), open_store(str(tmp_path / "run"))
     )
     assert opened.shards == opened.run.shards
     assert stems(open_dataset(str(tmp_path / "run/data")), "val") == stems(old, "val")

@@ -6,7 +6,7 @@ import pytest
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError
 from aro_detector.inference.evaluation import evaluate
-from support import invoke
+from support import SMALL_MODEL, invoke
 
 NAMES = "names: [fish, jellyfish, starfish, crab]\n"
 
@@ -69,7 +69,7 @@ def test_a_dataset_needs_no_training_split(learned, scenes, tmp_path, place, spl
 def test_weights_are_scored_on_what_their_training_held_out(scenes, tmp_path, flags):
     data = shutil.copytree(scenes if "--resplit" in flags else scenes / "train", tmp_path / "data")
     (data / "data.yaml").write_text(NAMES)
-    command = "--data", data, "--out", tmp_path / "out", "--imgsz", 64, "--epochs", 1, "--model", "yolov5-n"
+    command = "--data", data, "--out", tmp_path / "out", "--imgsz", 64, "--epochs", 1, *SMALL_MODEL
     trained = invoke("train", *command, *flags).stderr
     scored = invoke("eval", tmp_path / "out/last.pt", "--data", data)
     assert scored.stdout.startswith("val:")

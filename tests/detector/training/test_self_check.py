@@ -32,7 +32,7 @@ from aro_detector.training.self_check.agreement import disagreement
 from aro_detector.training.self_check.messages import Probe
 from aro_detector.training.startup import start_runtime
 from imitated_graphs import imitate
-from support import wait_for
+from support import PAPER, wait_for
 from trainings import CPU, trainer
 
 GPU, MODEL = torch.device("cuda"), Architecture("yolov5-n")
@@ -223,7 +223,7 @@ def test_a_training_on_a_t4_gets_the_checked_mode(device, options, faults, expec
     monkeypatch.setattr(startup, "require_gpu", lambda: None)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
     device.fail(faults)
-    runtime = start_runtime(options=TrainOptions(**options))
+    runtime = start_runtime(options=TrainOptions(**PAPER, **options))
     assert (runtime.mode, runtime.precision) == expected
     assert runtime.validates_in_fp16 == (expected[1] != "fp32")
     assert ("graphs" in device.probes()) == runtime.graphs
@@ -334,5 +334,5 @@ def test_a_wrong_validation_is_found(probe, monkeypatch):
 def test_this_gpu_passes_with_graphs_and_packing(precision):
     if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         pytest.skip("this GPU has no bf16")
-    result = cache.check_device(GPU, TrainOptions().architecture, wished := Mode(precision, graphs=True))
+    result = cache.check_device(GPU, TrainOptions(**PAPER).architecture, wished := Mode(precision, graphs=True))
     assert (result.mode, result.packs) == (wished, True), result.reasons

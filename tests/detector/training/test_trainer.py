@@ -18,6 +18,7 @@ from aro_detector.inference.evaluation import evaluate
 from aro_detector.training.startup import start_runtime
 from aro_detector.training.trainer import DivergedError
 from aro_detector.training.weights import Weights, pack, unpack
+from support import SMALL_MODEL
 from trainings import outcome, trainer
 
 PAPERS_MODELS = "wbi-yolosf-n", "msff-lite-s"
@@ -148,6 +149,6 @@ def test_weights_that_misdescribe_themselves_are_refused(data, change):
 
 def test_training_needs_neither_ray_nor_boto3(scenes, tmp_path):
     program = "import sys; sys.modules.update(ray=None, boto3=None); from aro_cluster.cli import main; main()"
-    arguments = ["train", "--data", scenes, "--out", tmp_path, "--imgsz", "64", "--epochs", "1"]
+    arguments = ["train", "--data", scenes, "--out", tmp_path, "--imgsz", "64", "--epochs", "1", *SMALL_MODEL]
     subprocess.run([sys.executable, "-c", program, *arguments], check=True)
     assert (tmp_path / "best.pt").exists()
