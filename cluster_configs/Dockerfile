@@ -14,8 +14,8 @@ COPY pyproject.toml README.md LICENSE ./
 COPY aro_cluster aro_cluster
 COPY detector/aro_detector detector/aro_detector
 COPY datasets/aro_datasets datasets/aro_datasets
-# Ultralytics is AGPL, so the image has it only with --build-arg EXTRAS=timm,tpe,ultralytics.
-ARG EXTRAS=timm,tpe
+# Ultralytics is AGPL, so the image has it only with --build-arg EXTRAS=tpe,ultralytics.
+ARG EXTRAS=tpe
 RUN pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
 RUN useradd --create-home --uid 1000 aro
 USER 1000

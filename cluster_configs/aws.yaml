@@ -49,7 +49,7 @@ file_mounts:
 setup_commands:
   - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y python3-venv python3-dev
   - python3 -m venv ~/aro
-  - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[timm,tpe,ultralytics]'
+  - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[tpe,ultralytics]'
   - grep -q aro/bin ~/.bashrc || echo 'export PATH="$HOME/aro/bin:$PATH"' >> ~/.bashrc
 head_setup_commands: []
 head_start_ray_commands:

@@ -22,7 +22,7 @@ file_mounts:
   ~/aro-cluster/LICENSE: LICENSE
 setup_commands:
   - python3 -m venv ~/aro
-  - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[timm,tpe,ultralytics]'
+  - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[tpe,ultralytics]'
   - grep -q aro/bin ~/.bashrc || echo 'export PATH="$HOME/aro/bin:$PATH"' >> ~/.bashrc
 head_start_ray_commands:
   - ray stop  # Or a second `ray up` finds the port taken.

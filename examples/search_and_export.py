@@ -10,7 +10,8 @@ if __name__ == "__main__":
     data = Path(sys.argv[1] if sys.argv[1:] else "drawn-images")
     if not sys.argv[1:]:
         generate(data, train=16, val=8, size=64)
-    api.search(data=data, out="runs/example", model="yolov5-n", imgsz=64, epochs=2, budget=2)
+    # From scratch, so that it needs no download. Leave out `model` and `backbone` for real images.
+    api.search(data=data, out="runs/example", model="yolov5-n", backbone="none", imgsz=64, epochs=2, budget=2)
     results = api.open_run("runs/example")
     results.export("best.yaml")
     results.report("report.html")

@@ -5,6 +5,7 @@ kind: RayJob
 metadata: {name: aro-search}
 spec:
   # Each retry resumes the run. After `aro stop` the command succeeds, so there is no retry.
+  # The head downloads the pretrained backbone once. Without internet, add --backbone FOLDER or --backbone none.
   entrypoint: aro search --data s3://YOUR_BUCKET/datasets/reef --out s3://YOUR_BUCKET/runs/first --slots 8 --address auto
   backoffLimit: 5
   shutdownAfterJobFinishes: true

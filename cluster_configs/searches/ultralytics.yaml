@@ -1,6 +1,6 @@
 # Needs the ultralytics extra on every node that trains.
 trainer: ultralytics
-model: yolo11n.yaml
+model: yolo26s.pt  # Pretrained. yolo26s.yaml trains from scratch.
 epochs: 100
 budget: 40
 slots: 4
