@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from aro_datasets.errors import refuse_unknown
 from aro_detector.families import FAMILIES
-from aro_detector.families.architecture import PRETRAINED, Architecture
+from aro_detector.families.architecture import FROZEN, PRETRAINED, Architecture
 from aro_detector.families.family import Family
 from aro_detector.families.hyperparameter import NOT_NEGATIVE, Hyperparameter, Value
 
@@ -36,6 +36,15 @@ _AUGMENTATION = (
         choices=("square", "rectangle"),
         searched=False,
     ),
+    _H(
+        "reuse",
+        1,
+        "On a CPU, epochs that show each augmented sample, whose frozen features are kept",
+        (1, 8),
+        (1, 100),
+        searched=False,
+        part=FROZEN,
+    ),
     _H("copy_paste", 0.0, "Chance that each quarter of a sample gets a pasted small object"),
     _H("mosaic", 0.8, "Chance that a sample joins four images"),
     _H("mosaic_off", 0.15, "Share of the run, at its end, without mosaic or pasting", (0.0, 0.5)),
@@ -58,8 +67,8 @@ def _declared(family: Family) -> list[Hyperparameter]:
     return list(({each.name: each for each in ordered} | replacements).values())
 
 
-HYPERPARAMETERS = tuple(dict.fromkeys(each for family in FAMILIES for each in _declared(family)))
-"""Those of all families."""
+HYPERPARAMETERS = tuple({each.name: each for family in reversed(FAMILIES) for each in _declared(family)}.values())
+"""Those of all families, each as the first of them declares it."""
 
 
 def hyperparameters_of(architecture: Architecture) -> dict[str, Hyperparameter]:

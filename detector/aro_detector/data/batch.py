@@ -1,5 +1,6 @@
 """What augmentation gives the model and the loss."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -16,3 +17,5 @@ class Batch(NamedTuple):
     valid: Tensor
     seeds: Tensor
     """A uniform number for each image, for the model's own randomness."""
+    features: Sequence[Tensor] = ()
+    """The model's `frozen_features` of the images, if they were kept."""

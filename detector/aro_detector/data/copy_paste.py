@@ -81,7 +81,7 @@ class Paster:
         image_index = torch.arange(valid.numel(), device=valid.device) // PASTES
         added = boxes.flatten(1), self._labels.classes[source].flatten(), image_index, valid.flatten()
         fields = (torch.cat(pair, -1) for pair in zip(batch[1:5], added, strict=True))
-        return Batch._make([batch.images, *fields, batch.seeds])
+        return Batch._make([batch.images, *fields, *batch[5:]])
 
     def _would_hide(self, pasted: Tensor, batch: Batch) -> Tensor:
         own, there = pasted[:, batch.image_index], batch.boxes[..., None]

@@ -14,6 +14,7 @@ from aro_datasets.errors import AroError
 from aro_detector.data.loading import ImageSource
 from aro_detector.data.shapes import covering_size
 from aro_detector.device.lanes import Lane
+from aro_detector.engine.kept_features import Features, KeptFeatures
 from aro_detector.families.detector import Candidates, Decoder, DecodingValues, Detector
 from aro_detector.scoring.limits import ORDINARY, Limits, limits_for
 
@@ -47,6 +48,7 @@ def detect(
     half: bool = False,
     one_class: bool = False,
     limits: Limits = ORDINARY,
+    features: Callable[[int, Tensor], Features] = lambda part, pixels: [],
 ) -> Tensor:
     """Find boxes, as (images, rows, 6): centre x, centre y, width, height, score, label. Unused rows score zero.
 
@@ -55,6 +57,7 @@ def detect(
     With a `confidence`, the work follows the number of boxes above it, and there is room for one in each
     square of 8 pixels. Without, `limits` fixes the shapes.
     With `one_class`, an object keeps only its likeliest class.
+    `features` may give the model's frozen features, for the numbered parts in which it takes the images.
     """
     count, height, width, _ = images.shape
     decoder = model.decoder(height, width)
@@ -63,9 +66,10 @@ def detect(
         limits = limits._replace(candidates=_PREDICTED_CANDIDATES_EACH * most, detections=most)
     passes = math.ceil(count * height * width / (_GPU_PIXELS_PER_PASS if images.is_cuda else _CPU_PIXELS_PER_PASS))
     parts, totals = [], []
-    for part in images.chunk(passes):
+    for number, part in enumerate(images.chunk(passes)):
+        pixels = part.permute(0, 3, 1, 2) / 255
         with torch.autocast("cuda" if images.is_cuda else "cpu", torch.float16, half, cache_enabled=False):
-            outputs = model(part.permute(0, 3, 1, 2) / 255)
+            outputs = model.forward_from(pixels, features(number, pixels))
         totals.append(outputs.sum((1, 2)))
         parts.append(_best_candidates(decoder, outputs, limits.candidates, confidence))
     longest = max(part.scores.shape[1] for part in parts)
@@ -91,7 +95,10 @@ class SplitDetector:
         shape: str = "square",
         half: bool = False,
         graphs: bool = False,
+        keeps_features: bool = False,
     ) -> None:
+        self._kept = KeptFeatures[tuple[ImageSource, int, int]]() if keeps_features else None
+        self._block = images, 0
         self._lane, self._decoding, self._half = lane, decoding, half
         self._limits = limits_for(images.decoded.annotations)
         self._blocks = images.even_blocks()
@@ -116,12 +123,20 @@ class SplitDetector:
         return found
 
     def _detect_block(self, half: bool) -> Tensor:
-        return detect(self._model, self._pixels, self._decoding, half=half, limits=self._limits)
+        return detect(
+            self._model, self._pixels, self._decoding, half=half, limits=self._limits, features=self._features
+        )
+
+    def _features(self, part: int, pixels: Tensor) -> Features:
+        compute = partial(self._model.frozen_features, pixels)
+        return self._kept.get((*self._block, part), compute) if self._kept else []
 
     def _each_block(self, images: ImageSource, detect_block: Callable[[], Tensor]) -> Tensor:
-        filling = images.fill(self._buffer, self._blocks, self._lane)
-        blocks = zip(filling, self._blocks, strict=True)
-        return torch.cat([detect_block()[: len(block)].clone() for _, block in blocks]).cpu()
+        found = []
+        for number, _ in enumerate(images.fill(self._buffer, self._blocks, self._lane)):
+            self._block = images, number
+            found.append(detect_block()[: len(self._blocks[number])].clone())
+        return torch.cat(found).cpu()
 
 
 def in_original_pixels(

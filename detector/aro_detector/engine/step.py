@@ -4,8 +4,11 @@ Everything that differs between trials or steps is a tensor, which is overwritte
 """
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import closing
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +17,27 @@ from torch import Tensor
 
 from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.settings import TrainSettings
-from aro_detector.data.augment import DRAWS, TILES, Augmenter
+from aro_detector.data.augment import DRAWS, TILES, Augmenter, Plan
+from aro_detector.data.batch import Batch
 from aro_detector.data.copy_paste import PASTES
 from aro_detector.data.loading import Images, TrainingData
+from aro_detector.data.views import view_of
 from aro_detector.device.compilation import compile_now, compiled
 from aro_detector.device.lanes import Lane
 from aro_detector.engine.detection import SplitDetector
+from aro_detector.engine.kept_features import Features, KeptFeatures
 from aro_detector.engine.optimizer import FlatOptimizer, State
 from aro_detector.engine.runtime import Runtime
-from aro_detector.families.architecture import Architecture
+from aro_detector.families.architecture import FROZEN, Architecture
 from aro_detector.families.detector import Detector, build_model
 from aro_detector.families.hyperparameter import Value
+
+Inputs = Sequence[Tensor]
+"""A step's rows, pastes and draws, and the progress of the training and of its samples."""
+Blocks = Generator[Iterator[tuple[Inputs, Features]], None, None]
+"""Takes up each block of images in turn, and yields its steps."""
+
+_ALMOST_DONE = 0.999
 
 
 class EngineSpec(NamedTuple):
@@ -81,21 +94,27 @@ class Engine:
         self._rows = torch.zeros(batch, TILES, dtype=torch.int64, device=device)
         self._pastes = torch.zeros(batch, PASTES, 2, dtype=torch.int64, device=device)
         self._draws = torch.zeros(batch, DRAWS, device=device)
-        self._progress, self._loss_sum = (torch.zeros((), device=device) for _ in range(2))
+        self._progress, self._loss_sum = torch.zeros(2, device=device), torch.zeros((), device=device)
+        # A GPU computes them faster than they could be sent to it.
+        self._keeps_features = FROZEN in spec.architecture.parts and device.type == "cpu" and not runtime.graphs
+        self._kept = KeptFeatures[tuple[int, int]]()
+        self._features: Features = []
         self._batch_loss = compiled(self.batch_loss) if runtime.compiled else self.batch_loss
         self._steps: dict[str, Callable[[], None]] = {}
         self._detector: SplitDetector | None = None
 
+    def _batch(self) -> Batch:
+        return self._augment(self._rows, self._pastes, self._draws, self._hyper, self._progress[1])
+
     def batch_loss(self) -> Tensor:
         """Augment the current batch, and run the network and its loss on it."""
-        batch = self._augment(self._rows, self._pastes, self._draws, self._hyper, self._progress)
-        return self._loss(batch, self._hyper, self._progress)
+        return self._loss(self._batch()._replace(features=self._features), self._hyper, self._progress[0])
 
     def step(self) -> None:
         """Train on one batch. Unless the family's loss does, nothing here waits for the device."""
         hyper = self._hyper
         loss = self._batch_loss()
-        share = learning_rate_share(self._progress, hyper["warmup"], hyper["final_lr"])
+        share = learning_rate_share(self._progress[0], hyper["warmup"], hyper["final_lr"])
         self._optimizer.step(loss, hyper["lr"] * share, hyper)
         self._loss_sum.add_(loss.detach())
 
@@ -117,6 +136,7 @@ class Engine:
                 shape=self.spec.shape,
                 half=runtime.validates_in_fp16,
                 graphs=runtime.graphs,
+                keeps_features=self._keeps_features,
             )
         self._steps[rule] = self._lane.captured(self.step) if runtime.graphs else self.step
 
@@ -125,6 +145,7 @@ class Engine:
         self._optimizer.use_rule(str(values["optimizer"]))
         self._optimizer.load(state)
         self._images = images
+        self._kept = KeptFeatures()
         for name, tensor in self._hyper.items():
             tensor.fill_(float(values[name]))
 
@@ -143,22 +164,64 @@ class Engine:
 
         Its randomness is (seed, number) alone.
         """
-        plan = self._augment.plan(np.random.default_rng([settings.seed, number]))
-        progress = (number + (torch.arange(len(plan.rows)) + 0.5) / len(plan.rows)) / settings.epochs
-        device = self.spec.runtime.device
-        inputs = zip(*(each.to(device) for each in (plan.rows, plan.pastes, plan.draws, progress)), strict=True)
-        targets = self._rows, self._pastes, self._draws, self._progress
-        step, taken = self._steps[settings.hyperparameters["optimizer"]], 0
+        values, taken = settings.hyperparameters, 0
+        reuse = values["reuse"] if self._keeps_features else 1
+        steps = self._steps_of_view(settings, number, reuse) if reuse > 1 else self._new_steps(settings, number)
+        step = self._steps[values["optimizer"]]
         self._loss_sum.zero_()
-        for steps in self._augment.load_blocks(self._images.train, plan.blocks[:blocks], self._lane):
-            for _ in range(steps):
-                if cancelled.is_set():
-                    raise CancelledError
-                for target, source in zip(targets, next(inputs), strict=True):
-                    target.copy_(source)
-                step()
-            taken += steps
+        with closing(steps):
+            for block in islice(steps, blocks):
+                for inputs, self._features in block:
+                    if cancelled.is_set():
+                        raise CancelledError
+                    self._take(inputs)
+                    step()
+                    taken += 1
         return self._loss_sum / taken
+
+    def _take(self, inputs: Inputs) -> None:
+        for target, source in zip((self._rows, self._pastes, self._draws, self._progress), inputs, strict=True):
+            target.copy_(source)
+
+    def _plan(self, settings: TrainSettings, epoch: int, view: int) -> tuple[Plan, Tensor]:
+        """A view's choices, and for each step of the epoch the progress of the training and of its samples."""
+        plan = self._augment.plan(np.random.default_rng([settings.seed, view]))
+        progress = (epoch + (torch.arange(len(plan.rows)) + 0.5) / len(plan.rows)) / settings.epochs
+        return plan, progress[:, None].repeat(1, 2)
+
+    def _new_steps(self, settings: TrainSettings, epoch: int) -> Blocks:
+        plan, progress = self._plan(settings, epoch, epoch)
+        inputs = zip(*(each.to(self.spec.runtime.device) for each in (*plan[1:], progress)), strict=True)
+        for steps in self._augment.load_blocks(self._images.train, plan.blocks, self._lane):
+            yield ((each, []) for each in islice(inputs, steps))
+
+    def _steps_of_view(self, settings: TrainSettings, epoch: int, reuse: int) -> Blocks:
+        """Samples that other epochs show too, dealt into new batches."""
+        view, rng = view_of(epoch, reuse), np.random.default_rng([settings.seed, epoch, 1])
+        self._kept.keep_only(lambda key: key[0] >= view.oldest)
+        plan, progress = self._plan(settings, epoch, view.number)
+        progress[:, 1] = min(view.middle / settings.epochs, _ALMOST_DONE)
+        start = 0
+        for number, steps in enumerate(self._augment.load_blocks(self._images.train, plan.blocks, self._lane)):
+            *choices, own_progress = inputs = [each[start : start + steps] for each in (*plan[1:], progress)]
+            # Always from the plan's own batches, so that a resumed training computes the very same.
+            features = self._kept.get((view.number, number), partial(self._frozen_features, inputs))
+            batches = torch.from_numpy(rng.permutation(steps * self.spec.batch)).view(steps, -1)
+            yield (
+                ([*(each.flatten(0, 1)[batch] for each in choices), at], [each[batch] for each in features])
+                for batch, at in zip(batches, own_progress, strict=True)
+            )
+            start += steps
+
+    @torch.no_grad()
+    def _frozen_features(self, steps: Sequence[Tensor]) -> Features:
+        found = []
+        for inputs in zip(*steps, strict=True):
+            self._take(inputs)
+            images = self._batch().images
+            with self.spec.runtime.autocast():
+                found.append(self.model.frozen_features(images))
+        return [torch.cat(each) for each in zip(*found, strict=True)]
 
     def _averaged_model(self) -> Detector:
         with self._optimizer.averaged():

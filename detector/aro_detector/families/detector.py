@@ -100,6 +100,14 @@ class Detector(nn.Module, ABC):
     def is_dataset_specific(self, name: str) -> bool:
         """Whether this entry of the state dict starts anew in a training on other classes."""
 
+    def frozen_features(self, images: Tensor) -> list[Tensor]:
+        """The work on the images that training cannot change, if any. Each tensor begins with the images."""
+        return []
+
+    def forward_from(self, images: Tensor, features: Sequence[Tensor]) -> Tensor:
+        """`forward`, with the images' `frozen_features` at hand."""
+        return self(images)
+
     def fit_to(self, labels: Labels) -> None:
         """Set whatever a new network takes from the training split's boxes."""
 

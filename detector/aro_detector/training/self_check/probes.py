@@ -19,7 +19,7 @@ from aro_datasets.host.machine import cores
 from aro_datasets.schema import Dataset
 from aro_datasets.synthetic import generate
 from aro_detector.config.hyperparameters import hyperparameters_of
-from aro_detector.config.settings import MOST_EPOCHS, TrainSettings
+from aro_detector.config.settings import MOST_EPOCHS, TrainSettings, options_of
 from aro_detector.data.loading import TrainingData
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine.optimizer import State
@@ -64,9 +64,8 @@ class Prober:
     def _trainer(self, probe: Probe, values: dict[str, object], seed: int = 0, epochs: int = 1) -> Trainer:
         data, mode, architecture = self._data(probe.device), probe.mode, probe.architecture
         settings = TrainSettings(
-            model=architecture.model,
-            without=architecture.without,
-            backbone=architecture.backbone,
+            **options_of(architecture),
+            recipe="paper",
             epochs=epochs,
             imgsz=_IMGSZ,
             seed=seed,

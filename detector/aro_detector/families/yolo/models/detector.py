@@ -1,7 +1,7 @@
 """A detector is a backbone, a neck and a head, with the anchors that give its outputs meaning."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from aro_detector.data.batch import Batch
 from aro_detector.data.loading import Labels
 from aro_detector.data.shapes import Size
-from aro_detector.families.architecture import PRETRAINED
+from aro_detector.families.architecture import FROZEN, PRETRAINED
 from aro_detector.families.detector import Detector, Loss, ParameterGroups
 from aro_detector.families.yolo.anchors import anchors_for
 from aro_detector.families.yolo.decoding import AnchorDecoder
@@ -29,6 +29,7 @@ class YoloDetector(Detector):
         self,
         parts: frozenset[str],
         backbone: nn.Module,
+        adapter: nn.Module | None,
         neck: nn.Module,
         head: nn.Module,
         auxiliary: tuple[nn.Module, nn.Module] | None = None,
@@ -36,24 +37,37 @@ class YoloDetector(Detector):
     ) -> None:
         super().__init__()
         self.parts = parts
-        self.backbone, self.neck, self.head = backbone, neck, head
+        self.backbone, self.adapter, self.neck, self.head = backbone, adapter, neck, head
+        if FROZEN in parts:
+            backbone.requires_grad_(False).eval()
         self.attention = attention or nn.Identity()
         self.aux_backbone = auxiliary[0] if auxiliary else None
         self.aux_head = auxiliary[1] if auxiliary else None
         self.register_buffer("anchors", torch.ones(len(STRIDES), ANCHORS_PER_LEVEL, 2))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.mixed(self.backbone(images)))
+        return self.forward_from(images, ())
+
+    def frozen_features(self, images: Tensor) -> list[Tensor]:
+        return self.backbone(images) if FROZEN in self.parts else []
+
+    def forward_from(self, images: Tensor, features: Sequence[Tensor]) -> Tensor:
+        return self.head(self.mixed(self.pyramid(images, features)))
+
+    def pyramid(self, images: Tensor, features: Sequence[Tensor] = ()) -> list[Tensor]:
+        """The backbone's maps at the three strides."""
+        maps = list(features) or self.backbone(images)
+        return maps if self.adapter is None else self.adapter(images, maps)
 
     def mixed(self, maps: list[Tensor]) -> list[Tensor]:
         """What the head sees of the backbone's maps."""
         return [self.attention(x) for x in self.neck(maps)]
 
     def training_outputs(
-        self, images: Tensor, drop_rate: Tensor | None, seeds: Tensor
+        self, images: Tensor, drop_rate: Tensor | None, seeds: Tensor, features: Sequence[Tensor] = ()
     ) -> tuple[Tensor, Tensor | None]:
         """The main head's raw outputs, and the auxiliary head's where there is one."""
-        maps = self.backbone(images)
+        maps = self.pyramid(images, features)
         auxiliary = None
         if self.aux_backbone is not None and self.aux_head is not None:
             auxiliary = self.aux_head(self.aux_backbone(images, maps))
@@ -67,7 +81,7 @@ class YoloDetector(Detector):
         def loss(batch: Batch, hyper: Mapping[str, Tensor], progress: Tensor) -> Tensor:
             drop_rate = hyper["dropblock"] * progress if "dropblock" in hyper else None
             with autocast():
-                main, auxiliary = self.training_outputs(batch.images, drop_rate, batch.seeds)
+                main, auxiliary = self.training_outputs(batch.images, drop_rate, batch.seeds, batch.features)
             candidates = head_loss.candidates(batch, hyper["anchor_ratio"])
             total = head_loss(main, batch, candidates, hyper)
             if auxiliary is not None:
@@ -80,11 +94,13 @@ class YoloDetector(Detector):
         return AnchorDecoder(self.anchors, height, width)
 
     def parameter_groups(self) -> ParameterGroups:
-        convs = [module for module in self.modules() if isinstance(module, nn.Conv2d)]
+        maps = (module for module in self.modules() if isinstance(module, nn.Conv2d | nn.Linear))
+        trained = [each for each in maps if each.weight.requires_grad]
+        convs = [each for each in trained if isinstance(each, nn.Conv2d)]
         return ParameterGroups(
             # Output layers have a bias, and a depthwise filter bank is no linear map.
             matrices=[conv.weight for conv in convs if conv.bias is None and conv.groups == 1],
-            decayed=[conv.weight for conv in convs],
+            decayed=[each.weight for each in trained],
             pretrained=list(self.backbone.parameters()) if PRETRAINED in self.parts else [],
         )
 
@@ -97,7 +113,7 @@ class YoloDetector(Detector):
     def heat_maps(self, images: Tensor) -> Tensor:
         """Grad-CAM on the maps that the head sees."""
         with torch.no_grad():
-            maps = self.mixed(self.backbone(images))
+            maps = self.mixed(self.pyramid(images))
         with torch.enable_grad():
             maps = [x.requires_grad_() for x in maps]
             # A high power lets the confident sites outweigh the thousands of others.
@@ -112,7 +128,7 @@ class YoloDetector(Detector):
         """A copy for inference: no auxiliary branch, and norms and RepConv branches folded into convolutions."""
         # Left alone, deepcopy would copy the whole flat buffer that the statistics lie in.
         statistics = {id(buffer): buffer.clone() for buffer in self.buffers()}
-        layers = copy.deepcopy((self.backbone, self.neck, self.head), statistics)
+        layers = copy.deepcopy((self.backbone, self.adapter, self.neck, self.head), statistics)
         model = YoloDetector(self.parts, *layers, attention=self.attention).eval().requires_grad_(False)
         model.anchors = self.anchors.clone()
         fold(model)

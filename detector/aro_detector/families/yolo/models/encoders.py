@@ -67,4 +67,10 @@ class TokenEncoder(Encoder):
             images = F.interpolate(images, (rows * self.patch, columns * self.patch), mode="bilinear")
         patches = (each[:, -rows * columns :] for each in self.tokens(self.normalised(images)))
         normed = (F.layer_norm(each, each.shape[-1:]) for each in patches)
-        return [each.unflatten(1, (rows, columns)).permute(0, 3, 1, 2) for each in normed]
+        return [_as_autocast(each).unflatten(1, (rows, columns)).permute(0, 3, 1, 2) for each in normed]
+
+
+def _as_autocast(x: Tensor) -> Tensor:
+    """In the type to which the next layer would cast it, which halves what is kept of a frozen backbone."""
+    kind = "cuda" if x.is_cuda else "cpu"
+    return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x

@@ -46,7 +46,3 @@ def _encoder(name: str, description: Description, tensors: dict[str, Tensor] | N
         from aro_detector.families.yolo.models.transformers_encoders import transformers_encoder as make
     with quietly(name):
         return make(description, tensors)
-
-
-def TimmBackbone(name: str) -> Encoder:
-    return load_encoder(Architecture("yolov5-n", backbone=name))
