@@ -31,7 +31,7 @@ def saved(folder, auto_class, kind, **values):
 
 
 _RESNET = {"depths": [1] * 4, "hidden_sizes": [16, 16, 32, 32], "embedding_size": 16, "layer_type": "basic"}
-_DECODER = {"d_model": 32, "decoder_layers": 2, "decoder_ffn_dim": 64, "num_queries": 12, "dropout": 0.1}
+_DECODER = {"d_model": 32, "decoder_layers": 2, "decoder_ffn_dim": 64, "num_queries": 8, "dropout": 0.1}
 _ENCODER = {"encoder_layers": 1, "encoder_ffn_dim": 64, "encoder_attention_heads": 2, "decoder_attention_heads": 2}
 _HYBRID = {
     **_DECODER,
@@ -52,7 +52,7 @@ _WINDOWED = {
     "num_hidden_layers": 2,
     "num_attention_heads": 2,
     "num_windows": 2,
-    "patch_size": 8,
+    "patch_size": 16,
 }
 DETECTORS = {
     "d_fine": _HYBRID | {"depth_mult": 0.34, "max_num_bins": 8},
@@ -66,7 +66,12 @@ DETECTORS = {
         "c2f_num_blocks": 1,
         "group_detr": 2,
     },
-    "detr": {**_DECODER, **_ENCODER, "backbone_config": {"model_type": "resnet", **_RESNET, "out_indices": [3]}},
+    "detr": {
+        **_DECODER,
+        **_ENCODER,
+        "backbone_config": {"model_type": "resnet", **_RESNET, "out_indices": [3]},
+        "init_std": 0.3,
+    },
 }
 """Tiny configurations of each kind of hub detector."""
 

@@ -75,6 +75,11 @@ class Architecture(msgspec.Struct, frozen=True):
             return parts | {FROZEN if self.frozen else PRETRAINED}
         return parts
 
+    @property
+    def checked(self) -> "Architecture":
+        """The network on which the self-check tries a device for this one."""
+        return Architecture(other) if (other := self.family.checked_as) else self
+
     def fits(self, other: "Architecture", pretrained_only: bool) -> bool:
         """Whether weights of this network, or only of its pretrained part, can start the other."""
         same_model = (self.model, self.without) == (other.model, other.without)

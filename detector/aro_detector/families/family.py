@@ -25,6 +25,8 @@ class Family(ABC):
     """The numbers that `Decoder.select` takes. Weights files and ONNX metadata keep them under their names."""
     capturable = False
     """Whether its step and validation have fixed shapes and never wait for the device, as graphs need."""
+    checked_as: str | None = None
+    """The model on which the self-check tries a device, if rounding alone sends its own trainings apart."""
     is_pretrained = False
     """Whether its models are pretrained as a whole, so that `--backbone` cannot replace a part of them."""
     onnx_outputs = "boxes and scores"

@@ -2,8 +2,14 @@
 
 from typing import Any
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
+
+_SAME_WORK = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: torch.ops.aten._scaled_dot_product_flash_attention
+}
+"""Torch has no formula for its attention on a CPU."""
 
 
 class FlopCounter(TorchDispatchMode):
@@ -19,6 +25,6 @@ class FlopCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
-        if formula := flop_registry.get(function.overloadpacket):
+        if formula := flop_registry.get(_SAME_WORK.get(function.overloadpacket, function.overloadpacket)):
             self.flops += formula(*args, **kwargs or {}, out_val=result)
         return result

@@ -19,8 +19,10 @@ from aro_detector.data.loading import TrainingData
 from aro_detector.device.gpu import installed_gpus
 from aro_detector.engine.runtime import Runtime, configure_torch, device_name, training_device, wished_mode
 from aro_detector.training.self_check.cache import check_device
+from aro_detector.training.starting_weights import starting_weights
 from aro_detector.training.startup import runtime_of
 from aro_detector.training.trainer import Trainer
+from aro_detector.training.weights import Weights
 
 _TIMED_SECONDS = 2
 
@@ -64,33 +66,36 @@ def torch_versions() -> dict[str, str]:
 
 def check(settings: TrainSettings) -> Check:
     """Check the device anew, whatever the cache holds, and keep the result for later trainings."""
-    device, began = training_device(), time.monotonic()
+    device, file = training_device(), starting_weights(settings)
+    start = Weights.from_bytes(file, settings.network) if file else None
+    architecture = start.completed(settings.architecture) if start else settings.architecture
+    began = time.monotonic()
     threads = configure_torch(device, settings.threads)
-    result = check_device(device, settings.architecture, wished_mode(device, settings), anew=True)
+    result = check_device(device, architecture, wished_mode(device, settings), anew=True)
     runtime, seconds = runtime_of(device, threads, result), time.monotonic() - began
     return Check(
         device=runtime.device_name,
-        model=settings.model,
+        model=settings.network,
         mode=runtime.mode,
         precision=runtime.precision,
         packs=runtime.packs,
         reasons=runtime.reasons,
         seconds=seconds,
-        images_per_second=_images_per_second(settings, runtime),
+        images_per_second=_images_per_second(settings, runtime, start),
         imgsz=settings.imgsz,
         batch=settings.hyperparameters["batch"],
         threads=threads,
     )
 
 
-def _images_per_second(settings: TrainSettings, runtime: Runtime) -> float:
+def _images_per_second(settings: TrainSettings, runtime: Runtime, start: Weights | None) -> float:
     """Time warm training steps on generated images, without validation."""
     count = settings.hyperparameters["batch"] * (8 if runtime.device.type == "cuda" else 1)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         generate(images := Path(scratch, "images"), train=count, val=1)
         with mock.patch.dict(os.environ, ARO_CACHE_DIR=scratch):  # They are of no use to a later command.
             data = TrainingData(open_dataset(str(images)), settings.imgsz, runtime.device)
-        with Trainer(data, settings, runtime).engine() as (engine, lane):
+        with Trainer(data, settings, runtime, start).engine() as (engine, lane):
             epoch = partial(engine.train, settings, 0, threading.Event())
             lane.submit(epoch).result()
             epochs, began = 0, time.monotonic()

@@ -30,6 +30,7 @@ class HubFamily(Family):
 
     model_names = ()
     hyperparameters = _HYPERPARAMETERS
+    checked_as = "yolov5-n"  # With random weights, near ties decide the queries and their matches.
     is_pretrained = True
 
     def has_model(self, model: str) -> bool:
