@@ -32,7 +32,7 @@ def _best_candidates(decoder: Decoder, outputs: Tensor, count: int, confidence: 
     class_count = scores.shape[-1]
     scores = scores.flatten(1)
     if confidence is not None:
-        scores = scores * (scores >= confidence)
+        scores = scores * (scores >= confidence * decoder.least_share)
         count = int(scores.count_nonzero(1).max().clamp(1, count))
     scores, pairs = scores.topk(min(count, scores.shape[1]), 1)
     places = pairs // class_count
@@ -69,17 +69,21 @@ def detect(
     for number, part in enumerate(images.chunk(passes)):
         pixels = part.permute(0, 3, 1, 2) / 255
         with torch.autocast("cuda" if images.is_cuda else "cpu", torch.float16, half, cache_enabled=False):
-            outputs = model.forward_from(pixels, features(number, pixels))
+            kept = features(number, pixels)
+            outputs = model.forward_from(pixels, kept) if kept else model(pixels)
         totals.append(outputs.sum((1, 2)))
         parts.append(_best_candidates(decoder, outputs, limits.candidates, confidence))
     longest = max(part.scores.shape[1] for part in parts)
-    boxes, _, labels, _ = candidates = Candidates._make(
+    candidates = Candidates._make(
         torch.cat([F.pad(each, (0, longest - each.shape[-1])) for each in field], -2)
         for field in zip(*parts, strict=True)
     )
-    kept, scores = decoder.select(candidates, decoding, limits.detections, one_class, confidence is None)
+    boxes, scores, labels, _ = decoder.select(
+        candidates, decoding, limits.detections, one_class, confidence is None
+    )
+    scores = scores * (scores >= (confidence or 0))
     scores = torch.where(torch.cat(totals).isfinite()[:, None], scores, torch.nan)
-    return torch.stack([*boxes.gather(2, kept.expand(4, -1, -1)), scores, labels.gather(1, kept)], -1)
+    return torch.stack([*boxes, scores, labels], -1)
 
 
 class SplitDetector:
@@ -128,8 +132,9 @@ class SplitDetector:
         )
 
     def _features(self, part: int, pixels: Tensor) -> Features:
-        compute = partial(self._model.frozen_features, pixels)
-        return self._kept.get((*self._block, part), compute) if self._kept else []
+        if not self._kept:
+            return []
+        return self._kept.get((*self._block, part), partial(self._model.frozen_features, pixels))
 
     def _each_block(self, images: ImageSource, detect_block: Callable[[], Tensor]) -> Tensor:
         found = []

@@ -41,9 +41,17 @@ class Candidates(NamedTuple):
     labels: Tensor
     places: Tensor
 
+    def at(self, indices: Tensor, scores: Tensor) -> "Candidates":
+        """Some of each image's, with new scores."""
+        boxes = self.boxes.gather(2, indices.expand(len(self.boxes), -1, -1))
+        return Candidates(boxes, scores, self.labels.gather(1, indices), self.places.gather(1, indices))
+
 
 class Decoder(nn.Module, ABC):
     """Turns a network's raw outputs into boxes, for images of one size."""
+
+    least_share: ClassVar[float] = 1.0
+    """Of a detection's score. A candidate below that has no effect on it."""
 
     @abstractmethod
     def scores(self, outputs: Tensor) -> Tensor:
@@ -55,8 +63,8 @@ class Decoder(nn.Module, ABC):
 
     def select(
         self, candidates: Candidates, values: DecodingValues, most: int, one_class: bool, fixed_shape: bool
-    ) -> tuple[Tensor, Tensor]:
-        """Choose up to `most` detections, by default the best. Returns their indices and scores, zero if unused.
+    ) -> Candidates:
+        """Choose up to `most` detections, by default the best. Unused ones score zero.
 
         With `one_class`, an object keeps only its likeliest class. With `fixed_shape`, the work may be captured.
         """
@@ -66,7 +74,7 @@ class Decoder(nn.Module, ABC):
             first = places.new_full((len(places), int(places.max()) + 1), places.shape[1])
             scores = scores * (first.scatter_reduce_(1, places, order, "amin").gather(1, places) == order)
         scores, kept = scores.topk(min(most, scores.shape[1]), 1)
-        return kept, scores
+        return candidates.at(kept, scores)
 
 
 class Detector(nn.Module, ABC):

@@ -89,7 +89,7 @@ class Weights:
         content = unpack("weights", data, name)
         try:
             architecture, header = msgspec.convert(content, Architecture), msgspec.convert(content, _Header)
-            fields = [(each.name, float) for each in architecture.family.decoding]
+            fields = [(each.name, float, each.default) for each in architecture.family.decoding]
             decoding = msgspec.structs.asdict(msgspec.convert(content, msgspec.defstruct("Decoding", fields)))
         except msgspec.ValidationError as error:
             raise AroError(f"{name} is not a weights file written by aro: {error}.") from error

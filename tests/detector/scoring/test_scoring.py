@@ -14,7 +14,7 @@ from aro_datasets.schema import Annotation
 from aro_detector.engine.detection import detect, in_original_pixels
 from aro_detector.families.yolo.decoding import AnchorDecoder
 from aro_detector.families.yolo.models.head import site_table
-from aro_detector.families.yolo.nms import diou_nms, sparse_diou_nms
+from aro_detector.families.yolo.nms import diou_nms, sparse_diou_nms, voted_boxes
 from aro_detector.inference.evaluation import detect_split, score_split
 from aro_detector.inference.prediction import Predictor
 from aro_detector.scoring import metrics
@@ -33,7 +33,7 @@ def plain_diou(a, b):
 def test_batched_nms_equals_the_plain_loop():
     rng = np.random.default_rng(0)
     boxes, scores, labels = rng.uniform(10, 30, (3, 80, 4)), rng.random((3, 80)), rng.integers(0, 2, (3, 80))
-    kept, kept_scores = diou_nms(
+    kept, kept_scores, _ = diou_nms(
         torch.tensor(boxes).movedim(-1, 0), torch.tensor(scores), torch.tensor(labels), 0.3, 300
     )
     for image in range(3):
@@ -53,7 +53,10 @@ def test_sparse_nms_equals_the_batched(threshold):
     boxes = np.concatenate([rng.uniform(0, 80, (2, 3, 500)), np.exp(rng.uniform(1, 4.5, (2, 3, 500)))])
     scores = rng.integers(0, 50, (3, 500)) / 50 * (np.arange(500) < [[500], [200], [0]])
     given = *map(torch.tensor, (boxes, scores, rng.integers(0, 2, (3, 500)))), threshold, 300
-    (kept, found), (expected, right) = sparse_diou_nms(*given), diou_nms(*given)
+    sparse, dense = sparse_diou_nms(*given), diou_nms(*given)
+    (kept, found, _), (expected, right, _) = sparse, dense
+    votes = [voted_boxes(*given[:2], each)[:, :, : right.shape[1]][:, right > 0] for each in (sparse, dense)]
+    assert torch.equal(*votes)
     assert found.equal(right)
     assert kept[right > 0].equal(expected[right > 0])
 
@@ -177,3 +180,12 @@ def test_a_predicted_object_has_one_box_and_its_likeliest_class(learned):
         predictor = Predictor(learned[0], 64, one_class=one_class)
         predictor.model = model
         assert predictor.predict(np.zeros((64, 64, 3), np.uint8))[:, 5].tolist() == labels
+
+
+def test_suppressed_boxes_of_the_same_class_vote_by_their_scores():
+    centres = torch.tensor([100.0, 104.0, 96.0, 101.0, 300.0])
+    boxes = torch.stack([centres, centres, torch.full([5], 80.0), torch.full([5], 80.0)])[:, None]
+    scores, labels = torch.tensor([[1.0, 0.6, 0.2, 0.5, 0.4]]), torch.tensor([[0, 0, 0, 1, 0]])
+    voted = voted_boxes(boxes, scores, diou_nms(boxes, scores, labels, 0.5, 3))
+    assert voted[0, 0].tolist() == pytest.approx([0.7 * 100 + 0.3 * 104, 101, 300])
+    assert voted[2, 0].tolist() == pytest.approx([80] * 3)

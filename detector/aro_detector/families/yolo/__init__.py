@@ -43,6 +43,7 @@ _HYPERPARAMETERS = (
 )
 _DECODING = (
     _H("nms_iou", 0.55, "DIoU above which the weaker of two boxes is dropped", (0.3, 0.8), searched=False),
+    _H("vote", 0.0, "How far a box moves to the weighted mean of those that it suppresses", searched=False),
 )
 
 

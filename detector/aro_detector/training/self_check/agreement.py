@@ -23,7 +23,7 @@ _EXACT_TOLERANCE = 1e-3
 def differences(found: Figures, expected: Figures) -> dict[str, float]:
     """The distance between each pair of figures, as a share of the expected one's size."""
     return {
-        name: float(np.linalg.norm(found[name] - right) / np.linalg.norm(right))
+        name: float(np.linalg.norm(found[name] - right) / max(np.linalg.norm(right), 1e-30))
         if found[name].shape == right.shape
         else np.inf
         for name, right in expected.items()

@@ -33,6 +33,7 @@ def check_device(
     device: torch.device, architecture: Architecture, wished: Mode, anew: bool = False
 ) -> CheckResult:
     """Find the fastest mode up to `wished` that trains correctly. `anew` replaces what the cache holds."""
+    architecture = architecture.checked
     key, plain = partial(_key, device, architecture), msgspec.structs.replace(wished, compiled=False)
     if device.type == "cpu" and not (anew or wished.compiled):
         return _read(key(plain)) or CheckResult(plain)  # It is what the other modes are compared with.
