@@ -1,9 +1,11 @@
 """Makes a hub detector from a checkpoint, or from the description that a weights file keeps."""
 
 import inspect
+from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
@@ -62,4 +64,11 @@ def _network(config: Any, tensors: dict[str, Tensor] | None) -> nn.Module:
         # A tensor in the library's caches could be read on one CUDA stream while another still fills it.
         for name in [name for name in vars(type(module)) if name.startswith("_cached_")]:
             setattr(module, name, inspect.unwrap(getattr(module, name)))
+        if type(module).__name__.endswith("FrozenBatchNorm2d"):
+            module.forward = partial(_frozen_norm, module)
     return network
+
+
+def _frozen_norm(layer: Any, maps: Tensor) -> Tensor:
+    """The library's frozen norm in one pass. Its own takes two, and turns bf16 maps into fp32."""
+    return F.batch_norm(maps, layer.running_mean, layer.running_var, layer.weight, layer.bias)
