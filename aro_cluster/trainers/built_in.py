@@ -38,6 +38,7 @@ _loading = threading.Lock()
 def detector_space(spec: RunSpec, images: int | None = None) -> SpaceAndDefaults:
     """The defaults are those that `aro train` would take at the length of the proof and the export."""
     options: TrainOptions = BuiltInTrainer.settings(spec)
+    options.refuse_idle(spec.space)
     declared = hyperparameters_of(options.architecture)
     for name, value in options.recipe_values(images, spec.proof_epochs).items():
         declared[name] = _with_default(declared[name], value)

@@ -55,7 +55,7 @@ def test_launcher_files_install_every_extra_that_a_search_can_need(name):
     extras = set(target.removeprefix(".[").removesuffix("]").split(","))
     declared = set(importlib.metadata.metadata("aro-cluster").get_all("Provides-Extra"))
     assert (option, constraints) == ("--constraint", "constraints.txt")
-    assert extras == declared - {"onnx", "benchmarks", "dev"}
+    assert extras == declared - {"onnx", "timm", "benchmarks", "dev"}
 
 
 def built_wheel(source, out):

@@ -78,7 +78,7 @@ def test_a_lost_reply_is_not_taken_for_another_driver(dataset, store, monkeypatc
     [
         (lambda data: data[:-9], "00000001.json is damaged"),
         (lambda data: data.replace(b'"seed":1', b'"seed":2'), "wrong checksum"),
-        (lambda data: data.replace(b'"version":3', b'"version":4'), "Upgrade"),
+        (lambda data: data.replace(b'"version":', b'"version":9'), "Upgrade"),
         (lambda data: None, "00000001.json is missing"),
     ],
 )

@@ -88,6 +88,7 @@ def test_the_default_fitness_and_an_integer_range(file):
         ("model: wbi-yolosf-n\nwithout: frelu", "Add --backbone none"),
         ("trainer: ultralytics\nfreeze: true", "`freeze` is for aro's own detectors"),
         ("trainer: module:train\nrecipe: paper", "`recipe` is for aro's own detectors"),
+        ("freeze: true\nspace: {backbone_lr: 0.1}", "backbone_lr needs a pretrained backbone and --no-freeze"),
         ("batch: 2.5", "whole number"),
         ("imgsz: 300", "nearest to 300 is 288"),
         ("time: 8", "name its units"),

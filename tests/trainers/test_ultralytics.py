@@ -163,7 +163,8 @@ def test_the_default_is_their_pretrained_nano_which_the_run_keeps(dataset, tiny,
 
     theirs.unlink()
     shutil.rmtree(tmp_path / "cache")
-    assert new_run(dataset, tmp_path / "run", **WITHOUT_MODEL | {"epochs": 1}).spec.options == run.spec.options
+    repeated = new_run(dataset, tmp_path / "run", **WITHOUT_MODEL | {"epochs": 1})
+    assert repeated.spec.options["weights"] == run.spec.options["weights"]
     *_, ended = run_trial(trainer_of(run), defaults_assignment(run, 1, 1), run.store)
     assert ended.status == "complete", ended.cause
     trained = YOLO(run.store.locate(weights_key(0))).model

@@ -1,13 +1,13 @@
 """Everything but the data that decides a training's result. This module does not import torch."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from aro_datasets.errors import AroError
-from aro_detector.config.hyperparameters import effective_values, hyperparameters_of
+from aro_detector.config.hyperparameters import HYPERPARAMETERS, effective_values, hyperparameters_of
 from aro_detector.config.recipes import (
     DEFAULT_BACKBONE,
     DEFAULT_MODEL,
@@ -16,7 +16,7 @@ from aro_detector.config.recipes import (
     is_frozen_by_default,
     tuned_values,
 )
-from aro_detector.families.architecture import Architecture
+from aro_detector.families.architecture import FROZEN, PRETRAINED, Architecture
 from aro_detector.families.hyperparameter import Value
 
 MAX_STRIDE = 32
@@ -29,6 +29,7 @@ FORMER_DEFAULTS = {"model": "wbi-yolosf-n", "backbone": NO_BACKBONE, "freeze": F
 
 _BACKBONE_PARTS = ("frelu", "sppcsp", "rep", "bfn")
 """The parts that go when a pretrained backbone replaces the model's own."""
+_NEEDS = {PRETRAINED: "a pretrained backbone and --no-freeze", FROZEN: "a pretrained backbone and --freeze"}
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
@@ -130,6 +131,13 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True):
         """What the recipe puts in place of declared defaults, for so many training images and epochs."""
         return tuned_values(self.architecture, epochs or self.epochs, images) if self.recipe == "tuned" else {}
 
+    def refuse_idle(self, names: Container[str]) -> None:
+        """Raise if one of these hyperparameters needs a pretrained backbone that is trained, or a frozen one."""
+        declared = hyperparameters_of(self.architecture)
+        for each in HYPERPARAMETERS:
+            if each.part in _NEEDS and each.name in names and each.name not in declared:
+                raise AroError(f"{each.name} needs {_NEEDS[each.part]}. It does nothing for {self.network}.")
+
     def train_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in TrainOptions.__struct_fields__}
 
@@ -164,6 +172,7 @@ class TrainSettings(TrainOptions, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.refuse_idle(self.hyperparameters)
         architecture, kept = self.architecture, self.source.recipe_values
         declared, values = hyperparameters_of(architecture), self.recipe_values(None) if kept is None else kept
         values = {name: value for name, value in values.items() if name in declared}

@@ -35,7 +35,10 @@ def usual(data):
 
 
 @pytest.mark.parametrize(
-    "hyperparameter", hyperparameters_of(Architecture("wbi-yolosf-n")).values(), ids=lambda each: each.name
+    "hyperparameter",
+    # These images are too small for a rectangle. test_rectangles.py has wider ones.
+    [each for each in hyperparameters_of(Architecture("wbi-yolosf-n")).values() if each.name != "shape"],
+    ids=lambda each: each.name,
 )
 def test_each_hyperparameter_has_an_effect(data, usual, hyperparameter):
     others = hyperparameter.choices or hyperparameter.range[::-1]
