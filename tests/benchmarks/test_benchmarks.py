@@ -30,7 +30,7 @@ def tables_in(printed):
     assert "Not run" not in printed
     tables = []
     for paragraph in printed.split("\n\n"):
-        if lines := [line.strip("| ").split(" | ") for line in paragraph.splitlines() if line.startswith("|")]:
+        if lines := [line[2:-2].split(" | ") for line in paragraph.splitlines() if line.startswith("|")]:
             tables.append([dict(zip(lines[0], row, strict=True)) for row in lines[2:]])
     return tables
 
