@@ -22,12 +22,12 @@ def succeed(*arguments):
     return done.stdout
 
 
-@pytest.fixture(params=["detector", "backbone"])
+@pytest.fixture(params=["detector", pytest.param("backbone", marks=pytest.mark.slow)])
 def network(request, tmp_path):
     """The flags for a pretrained network of either family."""
     folder = tmp_path / "Network"
     if request.param == "detector":
-        saved_detector(folder, "rt_detr_v2")
+        saved_detector(folder, "rf_detr")
         return "--model", folder
     saved(folder, AutoModel, "dinov2", **VIT)
     return "--model", "yolov5-n", "--backbone", folder

@@ -115,7 +115,9 @@ def test_it_learns_two_images_by_heart(overfitted, kind, where):
     assert training.curve[-1]["map50"] > 0.8
 
 
-@pytest.mark.parametrize("kind", DISTINCT)
+@pytest.mark.parametrize(
+    "kind", [kind if kind == "detr" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS]
+)
 def test_its_onnx_model_finds_what_prediction_does(overfitted, kind, dataset):
     weights = Weights.from_bytes(overfitted(kind, "cpu").weights().to_bytes(), "weights")
     session = onnxruntime.InferenceSession(to_onnx(weights, 96), providers=["CPUExecutionProvider"])

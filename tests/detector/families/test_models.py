@@ -58,8 +58,8 @@ def test_settings_and_hyperparameters_need_no_torch():
 import sys
 sys.modules["torch"] = None
 from aro_detector.config.settings import TrainSettings
-from aro_detector.training.starting_weights import starting_weights, with_model_of_weights
-settings = TrainSettings(**with_model_of_weights({"model": "msff-lite-s", "without": ("gfpn",)}))
+from aro_detector.training.starting_weights import starting_weights
+settings = TrainSettings(model="msff-lite-s", without=("gfpn",), backbone="none")
 assert "nms_iou" in settings.hyperparameters and starting_weights(settings) is None
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -24,12 +25,17 @@ class Repeatable(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if function is torch.rand_like or function is torch.randint_like:
-            like, *bounds = args
-            draws = self._rng.integers(*bounds, like.shape) if bounds else self._rng.random(like.shape, np.float32)
-            return torch.from_numpy(draws).to(like.device, kwargs.get("dtype", like.dtype))
+        if function is torch.rand_like:
+            return _like(args[0], self._rng.random(args[0].shape, np.float32), **kwargs)
+        if function is torch.randint_like:
+            like, low, high = args
+            return _like(like, self._rng.integers(low, high, tuple(like.shape)), **kwargs)
         if function is F.grid_sample and args[0].is_cuda:
             return OrderedSampling.apply(*args)
         if function is F.cross_entropy and args[0].dim() == 3:
             return function(args[0].mT.flatten(0, 1), args[1].flatten(), **kwargs)
         return function(*args, **kwargs)
+
+
+def _like(other: Tensor, draws: NDArray[Any], dtype: torch.dtype | None = None) -> Tensor:
+    return torch.from_numpy(draws).to(other.device, dtype or other.dtype)
