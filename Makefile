@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray has no build for a later Python.
+PYTHON ?= python$(shell cat .python-version)
 WORKERS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable

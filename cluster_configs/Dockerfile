@@ -1,6 +1,6 @@
 # From a clone: docker build -f cluster_configs/Dockerfile -t aro-cluster:0.4.0 .
 # Torch's wheel brings CUDA, so a node needs only the NVIDIA driver.
-FROM python:3.11-slim
+FROM python:3.14-slim
 # KubeRay's probes use wget, and torch.compile a C compiler.
 RUN apt-get update && apt-get install -y --no-install-recommends wget g++ && rm -rf /var/lib/apt/lists/*
 WORKDIR /src

@@ -1,6 +1,6 @@
 # Machines that you reach by SSH, on a private network. Fill in the addresses and the user, then from a clone:
 #   ray up cluster_configs/on-premises.yaml
-# All need the same version of Python, 3.11 or later, and the S3 server's endpoint_url and keys in their own ~/.aws.
+# All need the same version of Python, 3.14, and the S3 server's endpoint_url and keys in their own ~/.aws.
 # `ray up` ends any Ray that this user already runs on them.
 cluster_name: aro
 auth_mode: token

@@ -109,8 +109,8 @@ def _some(names: list[str], most: int = 3) -> str:
 
 def _inspect(name: str, resources: Mapping[str, float], needs: Needs, check: bytes | None) -> NodeReport:
     report, trains = NodeReport(name), bool(resources.get("CPU"))
-    if sys.version_info < (3, 11):  # noqa: UP036
-        report.problems.append(f"Python is {sys.version.split()[0]}, and aro needs 3.11 or later.")
+    if sys.version_info < (3, 12):  # noqa: UP036
+        report.problems.append(f"Python is {sys.version.split()[0]}, and aro needs 3.12 or later.")
     for requirement in map(Requirement, needs.requirements):
         trainer = next((each for each in _TRAINERS if requirement.name.startswith(each)), None)
         if trainer and not trains:
