@@ -5,7 +5,7 @@ FROM python:3.14-slim
 RUN apt-get update && apt-get install -y --no-install-recommends wget g++ && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY constraints.txt ./
-# The default build, cu130, needs driver 580 or later and a Turing GPU (T4) or later.
+# The default build, cu132, needs driver 580 or later and a Turing GPU (T4) or later.
 # For older ones, add --build-arg TORCH_BUILD=cu126.
 ARG TORCH_BUILD
 RUN pip install --no-cache-dir --constraint constraints.txt torch torchvision \

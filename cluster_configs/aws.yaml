@@ -47,8 +47,8 @@ file_mounts:
   ~/aro-cluster/README.md: README.md
   ~/aro-cluster/LICENSE: LICENSE
 setup_commands:
-  - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y python3-venv python3-dev
-  - python3 -m venv ~/aro
+  - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y pipx
+  - pipx run uv venv --python 3.14 --seed --allow-existing ~/aro  # Ubuntu's own Python is older.
   - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[tpe,ultralytics]'
   - grep -q aro/bin ~/.bashrc || echo 'export PATH="$HOME/aro/bin:$PATH"' >> ~/.bashrc
 head_setup_commands: []

@@ -1,6 +1,6 @@
 # Machines that you reach by SSH, on a private network. Fill in the addresses and the user, then from a clone:
 #   ray up cluster_configs/on-premises.yaml
-# All need the same version of Python, 3.14, and the S3 server's endpoint_url and keys in their own ~/.aws.
+# All need Python 3.14, and the S3 server's endpoint_url and keys in their own ~/.aws.
 # `ray up` ends any Ray that this user already runs on them.
 cluster_name: aro
 auth_mode: token
@@ -21,7 +21,7 @@ file_mounts:
   ~/aro-cluster/README.md: README.md
   ~/aro-cluster/LICENSE: LICENSE
 setup_commands:
-  - python3 -m venv ~/aro
+  - python3.14 -m venv ~/aro
   - cd ~/aro-cluster && ~/aro/bin/pip install --constraint constraints.txt '.[tpe,ultralytics]'
   - grep -q aro/bin ~/.bashrc || echo 'export PATH="$HOME/aro/bin:$PATH"' >> ~/.bashrc
 head_start_ray_commands:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ray import cloudpickle
 from ray.tune.result import DEFAULT_METRIC, DONE
@@ -32,10 +32,7 @@ class TrialSource(Protocol):
         """Takes the last result of a trial that has ended, flattened."""
 
 
-Source = TypeVar("Source", bound=TrialSource)
-
-
-class AskTellSearcher(Searcher, Generic[Source]):
+class AskTellSearcher[Source: TrialSource](Searcher):
     """Gives Tune the trials of a source."""
 
     def __init__(self, source: Source, metric: str | None = None, mode: str | None = None) -> None:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar, cast
+from typing import cast
 
 import cv2
 import numpy as np
@@ -18,9 +18,6 @@ GREY = 114
 """Fills whatever no image covers."""
 
 limit_thread_pools()
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def decode(data: bytes, name: str, sample_range: SampleRange | None = None) -> NDArray[np.uint8]:
@@ -67,7 +64,9 @@ def scaled(pixels: NDArray[np.uint8], long_side: int) -> NDArray[np.uint8]:
     )
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0) -> Iterator[Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
+) -> Iterator[Result]:
     """Maps in order on every core, or on `ahead` threads. Unlike `Executor.map` it reads little ahead."""
     threads = ahead or cores()
     pool, pending = ThreadPoolExecutor(threads), deque[Future[Result]]()

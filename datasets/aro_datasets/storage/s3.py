@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import boto3
 import botocore.session
@@ -43,8 +43,6 @@ _BUSY_STATUSES = (429, 500, 502, 503, 504)
 _BUSY_CODES = ("RequestTimeout", "ConditionalRequestConflict", "BadDigest")
 _NO_CREDENTIALS = (exceptions.NoCredentialsError, exceptions.CredentialRetrievalError)
 _NO_ANSWER = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
-
-Result = TypeVar("Result")
 
 
 class S3Store(Store):
@@ -157,7 +155,7 @@ class S3Store(Store):
             self._connection = self._connection or _connect(self._slow_credentials)
             return self._connection
 
-    def _request(self, key: str, send: Callable[[], Result]) -> Result:
+    def _request[Result](self, key: str, send: Callable[[], Result]) -> Result:
         """Sends a request, repeats it while the fault may pass, and raises our own errors."""
         began, pause = time.monotonic(), 0.25
         while True:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -11,8 +11,6 @@ from aro_datasets.storage.store import is_remote
 from aro_datasets.text import read_yaml
 from aro_detector.config.hyperparameters import HYPERPARAMETERS
 from aro_detector.config.settings import Fitness, TrainOptions
-
-Options = TypeVar("Options", bound=TrainOptions)
 
 
 def read_settings_file(file: Path | None, verbatim: str | None = None) -> dict[str, Any]:
@@ -40,7 +38,7 @@ def source_of(document: Mapping[str, Any]) -> dict[str, Any]:
     return source if isinstance(source := document.get("source"), dict) else {}
 
 
-def convert(kind: type[Options], given: Mapping[str, Any], section: str) -> Options:
+def convert[Options: TrainOptions](kind: type[Options], given: Mapping[str, Any], section: str) -> Options:
     """Check settings and make a `kind` of them. Hyperparameters other than `batch` must be in `section`."""
     document = dict(given)
     for name in ("fitness", section):

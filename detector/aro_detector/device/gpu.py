@@ -89,7 +89,8 @@ def _remedy(gpus: list[Gpu]) -> str:
     if not runnable:
         wheel = min(suiting, key=suiting.__getitem__)
         return f"{found} Install driver {suiting[wheel]} or later, and this wheel: {_install(wheel)}"
-    if f"cu{(torch.version.cuda or '').replace('.', '')}" in runnable:
+    own = f"cu{(torch.version.cuda or '').replace('.', '')}"
+    if ("cu130" if own.startswith("cu13") else own) in runnable:  # CUDA 13's wheels all need the same.
         return f"{found} This torch suits both, so check with nvidia-smi that the GPU is free and sound."
     return f"{found} Install the wheel that suits them: {_install(runnable[0])}"
 

@@ -8,11 +8,9 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-Result = TypeVar("Result")
 
 _WARM_UPS = 2
 
@@ -48,7 +46,7 @@ DEVICE_GATE = Gate()
 """Held by all work on the device. A capture holds it alone, because it synchronises the whole device."""
 
 
-class _Deferred(Future[Result]):
+class _Deferred[Result](Future[Result]):
     def __init__(self, work: Callable[[], Result]) -> None:
         super().__init__()
         self._work = work
@@ -72,7 +70,7 @@ class Lane:
             self._stream, self._copy_stream = torch.cuda.Stream(device), torch.cuda.Stream(device, priority=-1)
         self.forget_graphs()
 
-    def submit(self, work: Callable[[], Result], *, alone: bool = False) -> Future[Result]:
+    def submit[Result](self, work: Callable[[], Result], *, alone: bool = False) -> Future[Result]:
         """Run `work` in the lane. Ask for the result once; when it is there, the device is done too."""
 
         def run() -> Result:
@@ -83,7 +81,7 @@ class Lane:
 
         return self._thread.submit(run) if self._thread else _Deferred(run)
 
-    def captured(self, work: Callable[[], Result]) -> Callable[[], Result]:
+    def captured[Result](self, work: Callable[[], Result]) -> Callable[[], Result]:
         """Capture `work` as a CUDA graph. Call this in the lane, alone. Warming up runs `work`, with its effects.
 
         Replays repeat its kernels on the same tensors, and return the same object. The lane's graphs share

@@ -1,20 +1,18 @@
 """A frozen backbone's outputs, kept in the host's memory for as long as there is room."""
 
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
 
 from torch import Tensor
 
 from aro_datasets.host.machine import available_memory
 
 Features = list[Tensor]
-Key = TypeVar("Key", bound=Hashable)
 
 _MEMORY_SHARE = 0.4
 """Of what is free or kept here, so that trainings on one machine together never fill it."""
 
 
-class KeptFeatures(Generic[Key]):
+class KeptFeatures[Key: Hashable]:
     """What does not fit is computed again, with the same result."""
 
     def __init__(self) -> None:

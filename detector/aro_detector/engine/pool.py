@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from aro_detector.device.compilation import CompilingError
-from aro_detector.device.lanes import DEVICE_GATE, Lane, Result
+from aro_detector.device.lanes import DEVICE_GATE, Lane
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine.step import Engine, EngineSpec
 
@@ -56,7 +56,7 @@ class EnginePool:
             with self._lock:
                 self._idle.append(entry)
 
-    def with_room(self, work: Callable[[], Result], *also: _Entry) -> Result:
+    def with_room[Result](self, work: Callable[[], Result], *also: _Entry) -> Result:
         """Run `work`. If the device is full, drop the idle engines and run it once more."""
         with suppress(MemoryError), as_memory_error():
             return work()

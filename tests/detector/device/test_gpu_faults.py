@@ -43,6 +43,7 @@ def installed(monkeypatch):
         ([T4._replace(driver="470.1")], "13.0", "Install driver 525 or later.*/whl/cu126$"),
         ([T4._replace(driver="580.1")], None, "Install the wheel.*/whl/cu130$"),
         ([T4._replace(driver="580.1")], "13.0", "check with nvidia-smi"),
+        ([T4._replace(driver="580.1")], "13.2", "check with nvidia-smi"),
         ([Gpu("K80", (3, 7), 0, "470.1")], "13.0", "No wheel"),
     ],
 )
