@@ -44,11 +44,15 @@ class Runtime:
         """
         return self.device.type == "cuda" and self.precision != "fp32"
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
+
     def autocast(self) -> torch.autocast:
         enabled = self.precision != "fp32"
         kind = "cuda" if self.device.type == "cuda" else "cpu"
         # The cast cache would hold stale weights in a captured graph.
-        return torch.autocast(kind, _DTYPES[self.precision] if enabled else None, enabled, cache_enabled=False)
+        return torch.autocast(kind, self.dtype if enabled else None, enabled, cache_enabled=False)
 
     @property
     def device_name(self) -> str:

@@ -201,26 +201,30 @@ class Engine:
         self._kept.keep_only(lambda key: key[0] >= view.oldest)
         plan, progress = self._plan(settings, epoch, view.number)
         progress[:, 1] = min(view.middle / settings.epochs, _ALMOST_DONE)
-        start = 0
+        start, dtype = 0, self.spec.runtime.dtype
         for number, steps in enumerate(self._augment.load_blocks(self._images.train, plan.blocks, self._lane)):
             *choices, own_progress = inputs = [each[start : start + steps] for each in (*plan[1:], progress)]
             # Always from the plan's own batches, so that a resumed training computes the very same.
             features = self._kept.get((view.number, number), partial(self._frozen_features, inputs))
             batches = torch.from_numpy(rng.permutation(steps * self.spec.batch)).view(steps, -1)
             yield (
-                ([*(each.flatten(0, 1)[batch] for each in choices), at], [each[batch] for each in features])
+                (
+                    [*(each.flatten(0, 1)[batch] for each in choices), at],
+                    [each[batch].to(dtype) for each in features],
+                )
                 for batch, at in zip(batches, own_progress, strict=True)
             )
             start += steps
 
     @torch.no_grad()
     def _frozen_features(self, steps: Sequence[Tensor]) -> Features:
+        """In bf16, so that twice as many can be kept."""
         found = []
         for inputs in zip(*steps, strict=True):
             self._take(inputs)
             images = self._batch().images
             with self.spec.runtime.autocast():
-                found.append(self.model.frozen_features(images))
+                found.append([each.bfloat16() for each in self.model.frozen_features(images)])
         return [torch.cat(each) for each in zip(*found, strict=True)]
 
     def _averaged_model(self) -> Detector:

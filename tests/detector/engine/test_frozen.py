@@ -83,7 +83,7 @@ def test_kept_features_are_those_of_the_samples_that_they_come_with(make, kind, 
     batches, plain = [], YoloDetector.training_outputs
 
     def checked(model, images, drop_rate, seeds, features):
-        torch.testing.assert_close(list(features), model.backbone(images), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(list(features), model.backbone(images), atol=1e-4, rtol=2**-7)
         batches.append(frozenset(seeds.tolist()))
         return plain(model, images, drop_rate, seeds, features)
 
