@@ -74,12 +74,15 @@ def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
 
 
 def _time_an_epoch(run: Run, threads: int) -> tuple[str, bool, float]:
-    """Trains the defaults briefly. Returns the device, whether it is a GPU, and the last epoch's seconds."""
+    """Trains the defaults briefly. Returns the device, whether it is a GPU, and a warm epoch's seconds."""
     trainer, defaults = trainer_of(run), defaults_assignment(run, threads, 1)
-    training = trainer.start(msgspec.structs.replace(defaults, epochs=trainer.timed_epochs, repeats=1), None)
+    cycle = trainer.epochs_in_cycle(defaults.values)
+    epochs = trainer.timed_epochs + cycle - 1
+    training = trainer.start(msgspec.structs.replace(defaults, epochs=epochs, repeats=1), None)
     with closing(training.epochs()) as points:
         moments = [time.monotonic(), *(time.monotonic() for _ in points)]
-    return training.hardware.device, training.on_gpu, (moments[-1] - moments[-2]) if len(moments) > 1 else 0.0
+    timed = moments[-cycle - 1 :]
+    return training.hardware.device, training.on_gpu, (timed[-1] - timed[0]) / cycle
 
 
 def _entry(parameter: Parameter, default: Any) -> dict[str, Any]:

@@ -166,6 +166,10 @@ class RunTrainer(ABC):
         """What a complete training takes from the budget, in epochs of a trial with the run's own settings."""
         return epochs
 
+    def epochs_in_cycle(self, values: Values) -> int:
+        """So many epochs in a row take the mean time, where some do work that others then use."""
+        return 1
+
     @classmethod
     def network(cls, spec: RunSpec) -> str:
         """What it trains, in words."""

@@ -126,6 +126,9 @@ class BuiltInTrainer(RunTrainer):
     def network(cls, spec: RunSpec) -> str:
         return str(cls.settings(spec).network)
 
+    def epochs_in_cycle(self, values: Values) -> int:
+        return int(values.get("reuse", 1))
+
     def hyperparameters(self, values: Values) -> dict[str, Any]:
         """Those of the values that the trial's model has."""
         declared = hyperparameters_of(self.settings(self.spec, values).architecture)

@@ -111,7 +111,7 @@ def test_a_part_that_wanted_a_gpu_fails_on_the_cpu(scenes, tmp_path, function, p
 
 
 def test_after_a_hung_self_check_trainings_go_without_one(tmp_path, monkeypatch):
-    from gpu_check.commands import skip_a_hung_self_check
+    from gpu_check.commands import _OPTIONS, skip_a_hung_self_check
     from gpu_check.results import record
     from gpu_check.task import Task
 
@@ -122,7 +122,7 @@ def test_after_a_hung_self_check_trainings_go_without_one(tmp_path, monkeypatch)
         record(tmp_path, "doctor", status=status)
         skip_a_hung_self_check(Task("train", "", False, None, str(tmp_path), str(tmp_path)))
         assert any(tmp_path.glob("checks/*.json")) == (status != "passed")
-    assert start_runtime().reasons == ("It was not checked.",)
+    assert start_runtime(options=_OPTIONS).reasons == ("It was not checked.",)
 
 
 def test_the_pretrained_parts_are_left_out_only_where_there_is_no_start(tmp_path, monkeypatch, capsys):

@@ -71,6 +71,22 @@ def test_a_folder_goes_under_either_neck_and_trains_only_if_asked(scenes, tmp_pa
     assert 0 < moved < 0.01 if trained else moved == 0
 
 
+def test_a_training_goes_on_after_its_backbones_folder_has_moved_but_not_with_another(scenes, tmp_path):
+    tiny_backbone(tmp_path / "first")
+    command = "train", "--data", scenes, "--out", tmp_path / "out", "--model", "yolov5-n", *SHORT, "--backbone"
+    succeed(*command, tmp_path / "first")
+    (tmp_path / "first").rename(tmp_path / "moved")
+    assert "after epoch 1" in succeed(*command, tmp_path / "moved").stderr
+    tiny_backbone(tmp_path / "other", embedding_size=4)
+    assert "has changed since the training began" in invoke(*command, tmp_path / "other").stderr
+
+
+def test_a_files_hyperparameters_do_not_pass_to_another_family(tmp_path):
+    (file := tmp_path / "best.yaml").write_text("model: yolov5-n\nhyperparameters: {lr: 0.01}")
+    with pytest.raises(AroError, match="do not carry to hf/someone/tiny"):
+        load_train_settings(file, {"model": NAME})
+
+
 @pytest.mark.parametrize("freeze", ["--freeze", "--no-freeze"])
 def test_an_interrupted_training_goes_on_without_the_hub(dataset, scenes, hub, tmp_path, freeze):
     put_in_cache(NAME)
@@ -150,7 +166,7 @@ def test_fine_tuning_takes_the_model_from_the_weights_and_new_classes_from_the_d
     assert invoke("train", "--data", crabs, "--out", tmp_path / "second", *options).exit_code == 0
     before, after = (load(tmp_path / name / "last.pt") for name in ("first", "second"))
     assert (after.architecture.flags, after.classes) == (
-        "--model msff-lite-s --without bfn --without gfpn",
+        "--model msff-lite-s --without bfn --without gfpn --backbone none",
         ["crab"],
     )
     name = "backbone.stem.0.conv.weight"

@@ -19,7 +19,7 @@ from aro_datasets.errors import AroError, StoreError, listed
 from aro_datasets.redaction import redacted
 from aro_datasets.storage.store import is_remote, open_store
 
-_TRAINERS = ("torch", "ultralytics")
+_TRAINERS = ("torch", "timm", "transformers", "ultralytics")
 """Only nodes that train need these, and then all in one version, or trials could not be compared."""
 _BUILDS = (
     ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless"),

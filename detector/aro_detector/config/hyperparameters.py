@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from aro_datasets.errors import refuse_unknown
 from aro_detector.families import FAMILIES
-from aro_detector.families.architecture import FROZEN, PRETRAINED, Architecture
+from aro_detector.families.architecture import PRETRAINED, Architecture
 from aro_detector.families.family import Family
 from aro_detector.families.hyperparameter import NOT_NEGATIVE, Hyperparameter, Value
 
@@ -35,15 +35,6 @@ _AUGMENTATION = (
         "Whether samples are squares, or rectangles of the images' usual shape",
         choices=("square", "rectangle"),
         searched=False,
-    ),
-    _H(
-        "reuse",
-        1,
-        "On a CPU, epochs that show each augmented sample, whose frozen features are kept",
-        (1, 8),
-        (1, 100),
-        searched=False,
-        part=FROZEN,
     ),
     _H("copy_paste", 0.0, "Chance that each quarter of a sample gets a pasted small object"),
     _H("mosaic", 0.8, "Chance that a sample joins four images"),

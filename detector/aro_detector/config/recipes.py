@@ -11,7 +11,7 @@ DEFAULT_MODEL = "wbi-yolosf-n"
 DEFAULT_BACKBONE = "hf/facebook/dinov2-small"
 LITE_BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
-_PLAIN_TRANSFORMER = re.compile(r"timm/(vit|deit3?|beit(v2|3)?|eva(02)?|flexivit|naflexvit|aimv2)_")
+_PLAIN_TRANSFORMER = re.compile(r"timm/(vit|deit3?|eva(02)?|flexivit|aimv2)_")
 
 
 def default_backbone(model: str) -> str | None:

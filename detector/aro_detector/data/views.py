@@ -1,5 +1,6 @@
 """A view is one augmented copy of the training split. Showing it again spares a frozen backbone its work."""
 
+from statistics import fmean
 from typing import NamedTuple
 
 VIEWS_AT_ONCE = 4
@@ -8,16 +9,21 @@ VIEWS_AT_ONCE = 4
 
 class View(NamedTuple):
     number: int
-    middle: float
-    """Of the epochs in which it takes turns."""
+    progress: float
+    """The share of the training that is done, as a mean over the epochs that show it."""
     oldest: int
     """No later epoch shows a view before this one."""
 
 
-def view_of(epoch: int, reuse: int) -> View:
+def view_of(epoch: int, reuse: int, epochs: int) -> View:
     """What an epoch shows, if a new view takes the oldest one's turn every `reuse` epochs."""
+    number = _number(epoch, reuse)
+    span = range(number * reuse, min((number + VIEWS_AT_ONCE) * reuse, epochs))
+    middle = fmean(each + 0.5 for each in span if _number(each, reuse) == number)
+    return View(number, middle / epochs, epoch // reuse - VIEWS_AT_ONCE + 1)
+
+
+def _number(epoch: int, reuse: int) -> int:
     newest = epoch // reuse
     number = newest - (newest - epoch) % VIEWS_AT_ONCE
-    if number < 0:
-        number = epoch % (newest + 1)
-    return View(number, (number + VIEWS_AT_ONCE / 2) * reuse, newest - VIEWS_AT_ONCE + 1)
+    return number if number >= 0 else epoch % (newest + 1)

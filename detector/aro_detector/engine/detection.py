@@ -32,7 +32,7 @@ def _best_candidates(decoder: Decoder, outputs: Tensor, count: int, confidence: 
     class_count = scores.shape[-1]
     scores = scores.flatten(1)
     if confidence is not None:
-        scores = scores * (scores >= confidence * decoder.least_share)
+        scores = scores * (scores >= confidence)
         count = int(scores.count_nonzero(1).max().clamp(1, count))
     scores, pairs = scores.topk(min(count, scores.shape[1]), 1)
     places = pairs // class_count
@@ -64,6 +64,7 @@ def detect(
     if confidence is not None:
         most = max(_LEAST_PREDICTED, height * width // _PIXELS_PER_PREDICTED)
         limits = limits._replace(candidates=_PREDICTED_CANDIDATES_EACH * most, detections=most)
+    least = confidence and confidence * decoder.least_share(decoding)
     passes = math.ceil(count * height * width / (_GPU_PIXELS_PER_PASS if images.is_cuda else _CPU_PIXELS_PER_PASS))
     parts, totals = [], []
     for number, part in enumerate(images.chunk(passes)):
@@ -72,7 +73,7 @@ def detect(
             kept = features(number, pixels)
             outputs = model.forward_from(pixels, kept) if kept else model(pixels)
         totals.append(outputs.sum((1, 2)))
-        parts.append(_best_candidates(decoder, outputs, limits.candidates, confidence))
+        parts.append(_best_candidates(decoder, outputs, limits.candidates, least))
     longest = max(part.scores.shape[1] for part in parts)
     candidates = Candidates._make(
         torch.cat([F.pad(each, (0, longest - each.shape[-1])) for each in field], -2)

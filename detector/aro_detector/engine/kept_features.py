@@ -4,12 +4,13 @@ from collections.abc import Callable, Hashable
 
 from torch import Tensor
 
-from aro_datasets.host.machine import available_memory
+from aro_datasets.host.environment import gibibytes
+from aro_datasets.host.machine import available_memory, total_memory
 
 Features = list[Tensor]
 
-_MEMORY_SHARE = 0.4
-"""Of what is free or kept here, so that trainings on one machine together never fill it."""
+_LEFT_FREE = 0.3
+"""The share of the machine's memory that all trainings on it leave alone."""
 
 
 class KeptFeatures[Key: Hashable]:
@@ -23,7 +24,8 @@ class KeptFeatures[Key: Hashable]:
             return self._kept[key]
         features = compute()
         size = sum(each.nbytes for held in (*self._kept.values(), features) for each in held)
-        if size <= _MEMORY_SHARE * (available_memory() + size):
+        total = total_memory()
+        if size <= gibibytes("ARO_IMAGE_MEMORY", total) and available_memory() >= _LEFT_FREE * total:
             self._kept[key] = features
         return features
 

@@ -37,8 +37,6 @@ Inputs = Sequence[Tensor]
 Blocks = Generator[Iterator[tuple[Inputs, Features]], None, None]
 """Takes up each block of images in turn, and yields its steps."""
 
-_ALMOST_DONE = 0.999
-
 
 class EngineSpec(NamedTuple):
     """What an engine is built for."""
@@ -165,7 +163,7 @@ class Engine:
         Its randomness is (seed, number) alone.
         """
         values, taken = settings.hyperparameters, 0
-        reuse = values["reuse"] if self._keeps_features else 1
+        reuse = values.get("reuse", 1) if self._keeps_features else 1
         steps = self._steps_of_view(settings, number, reuse) if reuse > 1 else self._new_steps(settings, number)
         step = self._steps[values["optimizer"]]
         self._loss_sum.zero_()
@@ -197,10 +195,10 @@ class Engine:
 
     def _steps_of_view(self, settings: TrainSettings, epoch: int, reuse: int) -> Blocks:
         """Samples that other epochs show too, dealt into new batches."""
-        view, rng = view_of(epoch, reuse), np.random.default_rng([settings.seed, epoch, 1])
+        view, rng = view_of(epoch, reuse, settings.epochs), np.random.default_rng([settings.seed, epoch, 1])
         self._kept.keep_only(lambda key: key[0] >= view.oldest)
         plan, progress = self._plan(settings, epoch, view.number)
-        progress[:, 1] = min(view.middle / settings.epochs, _ALMOST_DONE)
+        progress[:, 1] = view.progress
         start, dtype = 0, self.spec.runtime.dtype
         for number, steps in enumerate(self._augment.load_blocks(self._images.train, plan.blocks, self._lane)):
             *choices, own_progress = inputs = [each[start : start + steps] for each in (*plan[1:], progress)]

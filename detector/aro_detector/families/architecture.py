@@ -88,4 +88,4 @@ class Architecture(msgspec.Struct, frozen=True):
     @property
     def flags(self) -> str:
         words = [f"--model {self.model}", *(f"--without {part}" for part in self.without)]
-        return " ".join(words + [f"--backbone {self.backbone}"] * bool(self.backbone))
+        return " ".join(words + [f"--backbone {self.backbone or 'none'}"] * (not self.family.is_pretrained))

@@ -50,8 +50,9 @@ class Candidates(NamedTuple):
 class Decoder(nn.Module, ABC):
     """Turns a network's raw outputs into boxes, for images of one size."""
 
-    least_share: ClassVar[float] = 1.0
-    """Of a detection's score. A candidate below that has no effect on it."""
+    def least_share(self, values: DecodingValues) -> float:
+        """The share of a detection's score below which a candidate has no effect on it."""
+        return 1.0
 
     @abstractmethod
     def scores(self, outputs: Tensor) -> Tensor:

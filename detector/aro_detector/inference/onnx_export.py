@@ -67,8 +67,9 @@ def to_onnx(weights: Weights, imgsz: int) -> bytes:
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     outputs = map(torch.from_numpy, session.run(None, {"images": images.numpy()})), model(images)
     theirs, ours = (torch.cat([boxes / imgsz, scores], -1) for boxes, scores in outputs)
-    # At a near tie, rounding may give one image other queries.
-    difference = torch.stack([*map(_difference, theirs, ours)]).median().item()
+    difference = (theirs - ours).abs().max().item()
+    if weights.architecture.family.is_pretrained:  # At a near tie, rounding may give one image other queries.
+        difference = torch.stack([*map(_difference, theirs, ours)]).median().item()
     if not difference <= _TOLERANCE:
         raise AroError(f"The ONNX model differs from torch's by {difference:.2g}, so it was not written.")
     return data

@@ -59,6 +59,7 @@ class TrainingFolder:
             "recipe_values": settings.source.recipe_values,
         }
         self._description = msgspec.to_builtins(settings) | {"source": source}
+        self._moved = _moved_folder(begun or {}, settings)
         self._refuse_other_training(_AFTER_DECODING)
         start = Weights.from_bytes(own, str(settings.weights)) if own else self._download(settings)
         if start and start.architecture.origin and not (own or begun):
@@ -79,7 +80,8 @@ class TrainingFolder:
     def _download(self, settings: TrainSettings) -> Weights | None:
         """The pretrained network, if any. To go on needs no hub: last.pt has all that the checkpoint lacks."""
         revision = self._description["source"]["revision"]
-        if {LAST, _CHECKPOINT} <= set(self.store.names()) and (revision or settings.architecture.backbone):
+        saved = {LAST, _CHECKPOINT} <= set(self.store.names())
+        if saved and not self._moved and (revision or settings.architecture.backbone):
             return Weights.from_bytes(self.store.read(LAST), self.store.locate(LAST))
         data = starting_weights(settings, revision)
         return Weights.from_bytes(data, str(settings.weights)) if data else None
@@ -137,7 +139,7 @@ class TrainingFolder:
         present = set(self.store.names())
         results = sorted(present & _RESULTS)
         if _SETTINGS in present:
-            before = read_yaml(self.store.root / _SETTINGS)
+            before = read_yaml(self.store.root / _SETTINGS) | self._moved
             source = before.get("source")
             if isinstance(source, dict):
                 if not results and "weights_sha256" in source:
@@ -151,6 +153,13 @@ class TrainingFolder:
             raise AroError(
                 listed(f"{self.store.location} holds another training:", found) + "\nGive another --out." + advice
             )
+
+
+def _moved_folder(begun: dict[str, Any], settings: TrainSettings) -> dict[str, str]:
+    """The setting that names the pretrained network's folder, if that has moved. Its digest must still agree."""
+    key = "model" if settings.architecture.family.is_pretrained else "backbone"
+    now, was_folder = getattr(settings, key), str(source_of(begun).get("revision")).startswith("sha256:")
+    return {key: now} if was_folder and now != begun.get(key) and Path(now).is_dir() else {}
 
 
 def _compared(stored: dict[str, Any]) -> dict[str, Any]:

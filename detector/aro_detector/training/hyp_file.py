@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from aro_datasets.errors import AroError
 from aro_detector.config.settings import TrainSettings
 from aro_detector.config.settings_file import convert, predates_recipes, read_settings_file, source_of
 from aro_detector.engine.runtime import device_name, training_device
@@ -29,6 +30,11 @@ class TrainRequest:
         self._recipe_values = {} if former else source_of(begun or {}).get("recipe_values")
         if isinstance(values := written.get("hyperparameters"), dict):
             before, now = (_settings({**each, "hyperparameters": {}}) for each in (self._alone, self._merged))
+            if "model" in written and before.architecture.family is not now.architecture.family:
+                raise AroError(
+                    f"{file} has hyperparameters for {before.model}, which do not carry to {now.model}. "
+                    "Leave out --hyp or --model."
+                )
             gone = before.hyperparameters.keys() - now.hyperparameters.keys()  # Flags may take a part away.
             self._merged["hyperparameters"] = {name: value for name, value in values.items() if name not in gone}
             is_complete = "source" in written and (before.architecture, before.recipe) == (

@@ -18,7 +18,7 @@ from aro_detector.families.architecture import Architecture
 from aro_detector.families.detector import Detector, build_model
 from aro_detector.training.foreign_weights import what_else
 
-FORMAT_VERSIONS = {"weights": 2, "checkpoint": 1}
+FORMAT_VERSIONS = {"weights": 3, "checkpoint": 1}
 
 
 def pack(kind: str, content: dict[str, Any]) -> bytes:

@@ -49,12 +49,20 @@ def make(data, backbones, monkeypatch):
 
 @pytest.mark.parametrize("reuse", [2, 3, 4, 5, 8])
 def test_each_view_is_shown_about_so_often_and_few_are_needed_at_once(reuse):
-    views = [view_of(epoch, reuse) for epoch in range(200)]
+    views = [view_of(epoch, reuse, 200) for epoch in range(200)]
     counts = Counter(view.number for view in views)
     settled = [counts[number] for number in range(VIEWS_AT_ONCE, 200 // reuse - VIEWS_AT_ONCE)]
     assert set(settled) == {reuse}
     assert all(0 <= view.number - view.oldest < VIEWS_AT_ONCE and view.number >= 0 for view in views)
     assert [view.oldest for view in views] == sorted(view.oldest for view in views)
+
+
+@pytest.mark.parametrize("reuse", [2, 5, 8])
+@pytest.mark.parametrize("epochs", [1, 10, 12, 50])
+def test_views_lie_in_the_schedule_where_their_epochs_do(reuse, epochs):
+    progress = [view_of(epoch, reuse, epochs).progress for epoch in range(epochs)]
+    assert sum(progress) / epochs == pytest.approx(0.5)
+    assert 0 < min(progress) <= max(progress) < 1
 
 
 @pytest.mark.parametrize("model", ["wbi-yolosf-n", "msff-lite-s"])
@@ -109,12 +117,20 @@ def test_neither_a_resume_nor_a_lack_of_memory_changes_the_result(make, dataset,
     assert outcome(make(reuse=2)) == expected
 
 
-def test_features_are_kept_only_while_there_is_room(monkeypatch):
-    kept, computed = kept_features.KeptFeatures(), []
-    monkeypatch.setattr(kept_features, "available_memory", lambda: 3500)
-    for key in [0, 1, 2] * 2:
-        kept.get(key, lambda key=key: computed.append(key) or [torch.zeros(250)])
-    assert computed == [0, 1, 2, 2]
+@pytest.mark.parametrize(("gibibytes", "held"), [("1", 7), (str(2500 / 2**30), 6), ("0", 0)])
+def test_trainings_together_keep_features_only_while_there_is_room(gibibytes, held, monkeypatch):
+    caches = [kept_features.KeptFeatures() for _ in range(3)]
+
+    def count():
+        return sum(len(each._kept) for each in caches)
+
+    monkeypatch.setenv("ARO_IMAGE_MEMORY", gibibytes)
+    monkeypatch.setattr(kept_features, "total_memory", lambda: 10_000)
+    monkeypatch.setattr(kept_features, "available_memory", lambda: 10_000 - 1000 * (count() + 1))
+    for cache in caches:
+        for key in range(5):
+            assert cache.get(key, lambda key=key: [torch.full([250], float(key))])[0][0] == key
+    assert count() == held
 
 
 @pytest.mark.cuda

@@ -20,6 +20,7 @@ def setup(rule, precision="fp32", weight_decay=0.0, shape=(8, 16)):
     model = nn.Sequential(*layers).to(memory_format=torch.channels_last)
     twin = copy.deepcopy(model)
     model.parameter_groups = lambda: ParameterGroups([model[0].weight], [model[3].weight])
+    model.max_gradient_norm = 10
     hyper = {"momentum": torch.tensor(0.9), "weight_decay": torch.tensor(weight_decay), "ema": torch.tensor(0.5)}
     return model, twin, FlatOptimizer(model, rule, Runtime(torch.device("cpu"), 1, precision)), hyper
 

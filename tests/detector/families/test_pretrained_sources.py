@@ -61,6 +61,7 @@ def point_at(patch, port, cache):
     patch.setattr(constants, "ENDPOINT", address)
     patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
     patch.setattr(constants, "HF_HUB_OFFLINE", False)
+    patch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)
     patch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     patch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     patch.setattr(constants, "HF_HUB_CACHE", str(cache))

@@ -23,10 +23,6 @@ _LONGEST_WAIT = 60
 _FROM_SCRATCH = "Our own models can also train from scratch, with `--backbone none`."
 
 
-class UnreachableError(AroError):
-    """The hub did not give a network, and its cache lacks it."""
-
-
 class Files(ABC):
     """One network's files. `name` is what the user called it."""
 
@@ -131,13 +127,13 @@ class Repository(Files):
             logging.getLogger(__name__).warning("Downloading %s from the Hugging Face hub.", self._repository)
         self._answered = True
 
-    def _unreachable(self, error: Exception) -> UnreachableError:
+    def _unreachable(self, error: Exception) -> AroError:
         folder = self._repository.partition("/")[2]
         revision = f" --revision {self.revision}" * (self.revision != "main")
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         if isinstance(error, errors.OfflineModeIsEnabled):
             cause = "HF_HUB_OFFLINE is set"
-        return UnreachableError(
+        return AroError(
             f"{self.name} is not in the Hugging Face cache, and could not be downloaded ({cause}). "
             "On a machine that reaches the hub, run\n"
             f"  hf download {self._repository}{revision} --include '*.json' --include '*.safetensors' "

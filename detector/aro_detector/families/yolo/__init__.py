@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from aro_detector.families.family import Family
+from aro_detector.families.family import FROZEN, Family
 from aro_detector.families.hyperparameter import NOT_NEGATIVE, Hyperparameter
 
 if TYPE_CHECKING:
@@ -40,6 +40,15 @@ _HYPERPARAMETERS = (
         searched=False,
     ),
     _H("dropblock", 0.05, "Share of features dropped by the end", (0.0, 0.25), (0.0, 0.9), part="dropblock"),
+    _H(
+        "reuse",
+        1,
+        "On a CPU, epochs that show each augmented sample, whose frozen features are kept",
+        (1, 8),
+        (1, 100),
+        searched=False,
+        part=FROZEN,
+    ),
 )
 _DECODING = (
     _H("nms_iou", 0.55, "DIoU above which the weaker of two boxes is dropped", (0.3, 0.8), searched=False),

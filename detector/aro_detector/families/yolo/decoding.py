@@ -12,7 +12,8 @@ from aro_detector.scoring.limits import ORDINARY
 class SuppressingDecoder(Decoder):
     """Selects detections by DIoU-NMS, and moves each by `vote` towards the boxes that it suppressed."""
 
-    least_share = VOTER_SHARE
+    def least_share(self, values: DecodingValues) -> float:
+        return VOTER_SHARE if values.get("vote") else 1.0
 
     def select(
         self, candidates: Candidates, values: DecodingValues, most: int, one_class: bool, fixed_shape: bool

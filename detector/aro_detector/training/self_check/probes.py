@@ -46,7 +46,7 @@ class Prober:
 
     @as_memory_error()
     def run(self, probe: Probe) -> Figures:
-        checked = self._trainer(probe, _CHECKED)
+        checked = self._trainer(probe, _CHECKED | _decoding_values(probe.architecture))
         before = checked.stored_state()
         other = _other_values(probe.architecture)
         if probe.packed:
@@ -73,6 +73,11 @@ class Prober:
         )
         runtime = Runtime(data.train.device, torch.get_num_threads(), mode.precision, mode.compiled, mode.graphs)
         return Trainer(data, settings, runtime, self._start(architecture))
+
+
+def _decoding_values(architecture: Architecture) -> dict[str, object]:
+    """The middle of each range, where none is switched off."""
+    return {each.name: sum(each.range) / 2 for each in architecture.family.decoding}
 
 
 def _other_values(architecture: Architecture) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """Pretrained networks behind one interface: RGB images on 0..1 in, feature maps out."""
 
-import re
 from typing import Any, Self
 
 import torch
@@ -8,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from aro_detector.families.pretrained.description import Description
+from aro_detector.families.pretrained.positions import freeze_positions
 from aro_detector.families.yolo.models.backbones import Backbone
 
 TOKEN_STRIDE = 16
 DEPTH_SHARES = (0.25, 0.5, 0.75, 1.0)
 """Where a plain vision transformer's tokens are taken."""
-_POSITIONS = re.compile("pos_embed|position_embedding|position_bias_table")
 
 
 class Encoder(Backbone):
@@ -53,9 +52,7 @@ class TokenEncoder(Encoder):
         super().__init__(body, description, [width] * len(DEPTH_SHARES), [TOKEN_STRIDE] * len(DEPTH_SHARES))
         self.depths = [max(1, round(share * depth)) for share in DEPTH_SHARES]
         self.patch = patch
-        for name, parameter in body.named_parameters():
-            if _POSITIONS.search(name):  # They are interpolated, and on CUDA that has no repeatable gradient.
-                parameter.requires_grad_(False)
+        freeze_positions(body)
 
     def tokens(self, pixels: Tensor) -> list[Tensor]:
         """(images, tokens, width) after each of `depths` layers. The patches' tokens come last."""
