@@ -20,6 +20,8 @@ def folder(scenes, tmp_path):
 
 
 def test_the_threshold_is_chosen_on_validation_whichever_split_is_scored(learned, folder):
+    for file in sorted(folder.glob("train/labels/*.txt"))[6:]:
+        file.write_text("")  # So that another threshold would suit the test split better.
     val, test = (evaluate(learned[0], open_dataset(str(folder)), split) for split in ("val", "test"))
     assert val.map50 == pytest.approx(learned[1]["map50"])
     f1 = [sum(values) / 3 for values in zip(*(each.curves.f1_by_confidence for each in test.classes), strict=True)]
