@@ -16,11 +16,9 @@ PEER = "peer"
 NAMED: dict[str, dict[str, Any]] = {
     PEER: {},
     "default": {},
-    **{
-        model: {"model": model} | SCRATCH for model in ("yolov5-n", "wbi-yolosf-n", "yolov5-lite-s", "msff-lite-s")
-    },
+    "scratch": SCRATCH,
+    **{model: {"model": model} for model in ("wbi-yolosf-n", "yolov5-lite-s", "msff-lite-s")},
     "resnet18": {"backbone": "timm/resnet18.a1_in1k"},
-    "mobilenetv4": {"backbone": "timm/mobilenetv4_conv_small.e2400_r224_in1k"},
     "convnext-atto": {"backbone": "timm/convnext_atto.d2_in1k"},
     "detr": {"model": "hf/facebook/detr-resnet-50"},
 }

@@ -1,5 +1,6 @@
 """What a training takes where the user does not say: its model, its start, and the tuned hyperparameters."""
 
+import math
 import re
 
 from aro_detector.config.hyperparameters import hyperparameters_of
@@ -7,10 +8,13 @@ from aro_detector.families.architecture import Architecture
 from aro_detector.families.hyperparameter import Value
 from aro_detector.families.yolo import MODEL_NAMES, series_and_size
 
-DEFAULT_MODEL = "wbi-yolosf-n"
+DEFAULT_MODEL = "yolov5-n"
 DEFAULT_BACKBONE = "hf/facebook/dinov2-small"
 LITE_BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
 
+_USUAL_IMAGES, _SHORT_RUN_SAMPLES = 1000, 6400
+_MOST_REUSED_IMAGES = 3000
+"""The features of more would not stay in memory, and repeating samples would then save nothing."""
 _PLAIN_TRANSFORMER = re.compile(r"timm/(vit|deit3?|eva(02)?|flexivit|aimv2)_")
 
 
@@ -31,5 +35,38 @@ def tuned_values(architecture: Architecture, epochs: int, images: int | None) ->
     `images` counts the training split, and is None where that is unknown.
     """
     values: dict[str, Value] = {"shape": "rectangle"}
+    if not architecture.family.is_pretrained:  # A hub detector's family has its own.
+        images = images or _USUAL_IMAGES
+        values |= _for_length(epochs, images) | _for_start(architecture, epochs, images)
     declared = hyperparameters_of(architecture)
     return {name: value for name, value in values.items() if name in declared}
+
+
+def _for_length(epochs: int, images: int) -> dict[str, Value]:
+    """The fewer the steps, the larger each. The more often an image is seen, the more it is augmented."""
+    rate = 0.009 * (epochs * images / _SHORT_RUN_SAMPLES) ** -0.2
+    repetition = _clipped(math.log10(epochs / 10), 0, 1)
+    return {
+        "lr": round(_clipped(rate, 0.004, 0.009), 4),
+        "weight_decay": 0.1,
+        "mosaic": round(0.45 + 0.35 * repetition, 2),
+        "scale": round(0.27 + 0.13 * repetition, 2),
+        "vote": 1.0,
+    }
+
+
+def _for_start(architecture: Architecture, epochs: int, images: int) -> dict[str, Value]:
+    values: dict[str, Value] = {"class_gain": 4.0}
+    if not architecture.backbone:
+        values = {"class_gain": 8.0, "box_gain": 3.0, "momentum": 0.8}
+    elif architecture.frozen and images <= _MOST_REUSED_IMAGES:
+        values["reuse"] = int(_clipped(math.ceil(epochs / 5), 1, 4))
+    elif is_frozen_by_default(architecture.backbone):
+        values["backbone_lr"] = 0.01  # A transformer forgets at a convolutional network's rate.
+    if "focal" in architecture.parts:
+        del values["class_gain"]  # That loss has another scale.
+    return values
+
+
+def _clipped(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from aro_detector.families.yolo.models.blocks import Conv
+from aro_detector.families.yolo.models.blocks import CSP, Conv
 
 
 class TokenPyramid(nn.Module):
@@ -17,7 +17,11 @@ class TokenPyramid(nn.Module):
         self.widths = [width, 2 * width, 4 * width]
         self.mix = Conv(sum(token_widths), 4 * width)
         self.stem = nn.Sequential(
-            Conv(3, width // 4, 3, 2), Conv(width // 4, width // 2, 3, 2), Conv(width // 2, width, 3, 2)
+            Conv(3, width // 4, 3, 2),
+            Conv(width // 4, width // 2, 3, 2),
+            CSP(width // 2, width // 2, 1),
+            Conv(width // 2, width, 3, 2),
+            CSP(width, width, 1),
         )
         self.join = Conv(width + width // 2, width, 3)
         self.down = Conv(2 * width, 4 * width, 3, 2)
