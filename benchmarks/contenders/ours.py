@@ -15,6 +15,7 @@ from aro_cluster.trainers.specs import load_spec
 from aro_datasets.dataset.shards import open_dataset, write_shards
 from aro_datasets.storage.cache import publish
 from aro_datasets.storage.store import FolderStore
+from aro_detector.data.shapes import usual_size
 from aro_detector.device.compilation import compiled
 from aro_detector.device.lanes import Lane
 from aro_detector.families.detector import build_model
@@ -38,11 +39,11 @@ class _Remembering:
 def floor_seconds(trainer: Trainer) -> float:
     """Time the bare network, with the same precision, graph capture and compilation as the trials."""
     data, runtime, architecture, batch = trainer.spec[:4]
-    lane = Lane(runtime.device)
+    lane, size = Lane(runtime.device), usual_size(data.train.decoded, trainer.spec.shape)
 
     def measure() -> float:
         model = build_model(architecture, len(data.classes)).to(runtime.device)
-        images = torch.rand(batch, data.imgsz, data.imgsz, 3, device=runtime.device).permute(0, 3, 1, 2)
+        images = torch.rand(batch, *size, 3, device=runtime.device).permute(0, 3, 1, 2)
 
         def forward() -> torch.Tensor:
             with runtime.autocast():
@@ -51,7 +52,7 @@ def floor_seconds(trainer: Trainer) -> float:
         loss = compiled(forward) if runtime.compiled else forward
 
         def backward() -> object:
-            return torch.autograd.grad(loss(), list(model.parameters()))
+            return torch.autograd.grad(loss(), [each for each in model.parameters() if each.requires_grad])
 
         step = lane.captured(backward) if runtime.graphs else backward
         return min(timeit.repeat(lambda: (step(), step(), lane.wait()), number=1, repeat=4)) / 2

@@ -110,7 +110,7 @@ def test_latency_counts_work_and_not_waiting():
 
 
 def test_the_latency_benchmark(tmp_path):
-    options = "--imgsz", 64, "--classes", 3, "--row", "yolov5-n", "--results", tmp_path / "lines"
+    options = "--imgsz", 64, "--classes", 3, "--row", "scratch", "--results", tmp_path / "lines"
     ((row,),) = tables_of("latency", *options)
     assert row["Parameters"] == "1,763,224"  # As YOLOv5n is published.
     assert 0 < json.loads((tmp_path / "lines").read_text())["ms"] == pytest.approx(number(row["ms"]), abs=0.006)

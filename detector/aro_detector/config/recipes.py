@@ -59,10 +59,12 @@ def _for_start(architecture: Architecture, epochs: int, images: int) -> dict[str
     values: dict[str, Value] = {"class_gain": 4.0}
     if not architecture.backbone:
         values = {"class_gain": 8.0, "box_gain": 3.0, "momentum": 0.8}
-    elif architecture.frozen and images <= _MOST_REUSED_IMAGES:
-        values["reuse"] = int(_clipped(math.ceil(epochs / 5), 1, 4))
+    elif architecture.frozen:
+        values["reuse"] = min(math.ceil(epochs / 5), 4) if images <= _MOST_REUSED_IMAGES else 1
     elif is_frozen_by_default(architecture.backbone):
         values["backbone_lr"] = 0.01  # A transformer forgets at a convolutional network's rate.
+    else:
+        values["lr"] = 0.005  # More gains nothing, even in a short run.
     if "focal" in architecture.parts:
         del values["class_gain"]  # That loss has another scale.
     return values
