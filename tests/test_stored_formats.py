@@ -119,6 +119,14 @@ def version_2(name, *without):
     return {"aro_weights": 2, "model": name, "without": without, "backbone": None, "enhance": "underwater"}
 
 
+def version_3(name):
+    layers = {"model_type": "dinov2", "hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2}
+    config = {"library": "transformers", "config": layers, "mean": [0.5] * 3, "deviation": [0.25] * 3}
+    origin = {"revision": "0" * 40, "config": json.dumps(config)}
+    start = {"backbone": "hf/someone/tiny", "frozen": True, "origin": origin}
+    return {"aro_weights": 3, "model": name, **start, "shape": "rectangle", "vote": 1.0}
+
+
 @pytest.mark.parametrize(
     ("header", "outputs", "layout"),
     [
@@ -134,16 +142,18 @@ def version_2(name, *without):
             [33.277, 35.52, 1.176, 1.035, 0.485, 0.615, 0.214],
             -470.19,
         ),
+        (version_3("yolov5-n"), [33.139, 34.991, 1.124, 1.03, 0.448, 0.68, 0.161], -638.027),
     ],
 )
 def test_weights_and_checkpoints_keep_their_meaning(header, outputs, layout):
-    model = build_model(Architecture(header["model"], header.get("without", ()), header.get("backbone")), 2)
+    model = build_model(msgspec.convert(header, Architecture), 2)
     cpu, file = torch.device("cpu"), io.BytesIO()
     torch.save(
         header | {"classes": ["a", "b"], "imgsz": 64, "nms_iou": 0.5, "tensors": tensors_by_name(model)}, file
     )
     weights = Weights.from_bytes(file.getvalue(), "stored.pt")
     assert weights.enhance == header.get("enhance", "none")
+    assert (weights.shape, weights.decoding["vote"]) == (header.get("shape", "square"), header.get("vote", 0))
     loaded = weights.for_inference(cpu)
     raw = loaded(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64))[0].T
     decoded = torch.cat([decode_boxes(raw[:4], site_table(loaded.anchors, 64, 64).T), raw[4:]])
