@@ -45,12 +45,11 @@ def tuned_values(architecture: Architecture, epochs: int, images: int | None) ->
 def _for_length(epochs: int, images: int) -> dict[str, Value]:
     """The fewer the steps, the larger each. The more often an image is seen, the more it is augmented."""
     rate = 0.009 * (epochs * images / _SHORT_RUN_SAMPLES) ** -0.2
-    repetition = _clipped(math.log10(epochs / 10), 0, 1)
     return {
         "lr": round(_clipped(rate, 0.004, 0.009), 4),
         "weight_decay": 0.1,
-        "mosaic": round(0.45 + 0.35 * repetition, 2),
-        "scale": round(0.27 + 0.13 * repetition, 2),
+        "mosaic": _by_length(epochs, 0.45, 0.8),
+        "scale": _by_length(epochs, 0.27, 0.4),
         "vote": 1.0,
     }
 
@@ -60,7 +59,13 @@ def _for_start(architecture: Architecture, epochs: int, images: int) -> dict[str
     if not architecture.backbone:
         values = {"class_gain": 8.0, "box_gain": 3.0, "momentum": 0.8}
     elif architecture.frozen:
-        values["reuse"] = min(math.ceil(epochs / 5), 4) if images <= _MOST_REUSED_IMAGES else 1
+        # A head soon learns fixed features by heart.
+        values |= {
+            "feature_drop": _by_length(epochs, 0.1, 0.45),
+            "weight_decay": _by_length(epochs, 0.1, 0.3),
+            "ema": _by_length(epochs, 0.03, 0.15),
+            "reuse": min(math.ceil(epochs / 5), 4) if images <= _MOST_REUSED_IMAGES else 1,
+        }
     elif is_frozen_by_default(architecture.backbone):
         values["backbone_lr"] = 0.01  # A transformer forgets at a convolutional network's rate.
     else:
@@ -68,6 +73,11 @@ def _for_start(architecture: Architecture, epochs: int, images: int) -> dict[str
     if "focal" in architecture.parts:
         del values["class_gain"]  # That loss has another scale.
     return values
+
+
+def _by_length(epochs: int, short: float, long: float) -> float:
+    """A value between those for up to 10 epochs and for 100 or more."""
+    return round(short + (long - short) * _clipped(math.log10(epochs / 10), 0, 1), 2)
 
 
 def _clipped(value: float, low: float, high: float) -> float:

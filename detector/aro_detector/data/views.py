@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 VIEWS_AT_ONCE = 4
 """They take turns, since one that is shown in consecutive epochs is learned by heart."""
+_NEW_AT_THE_END = 0.15
+"""The share of the epochs that each show a new view. Each repeat costs accuracy, which these win back."""
 
 
 class View(NamedTuple):
@@ -17,8 +19,11 @@ class View(NamedTuple):
 
 def view_of(epoch: int, reuse: int, epochs: int) -> View:
     """What an epoch shows, if a new view takes the oldest one's turn every `reuse` epochs."""
+    repeating = round(epochs * (1 - _NEW_AT_THE_END))
+    if epoch >= repeating:
+        return View(epoch, (epoch + 0.5) / epochs, epoch)
     number = _number(epoch, reuse)
-    span = range(number * reuse, min((number + VIEWS_AT_ONCE) * reuse, epochs))
+    span = range(number * reuse, min((number + VIEWS_AT_ONCE) * reuse, repeating))
     middle = fmean(each + 0.5 for each in span if _number(each, reuse) == number)
     return View(number, middle / epochs, epoch // reuse - VIEWS_AT_ONCE + 1)
 

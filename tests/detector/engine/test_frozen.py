@@ -14,6 +14,7 @@ from aro_detector.data.views import VIEWS_AT_ONCE, view_of
 from aro_detector.engine import kept_features
 from aro_detector.engine.pool import EnginePool
 from aro_detector.engine.runtime import Runtime, configure_torch
+from aro_detector.families.yolo.models.blocks import drop_channels
 from aro_detector.families.yolo.models.detector import YoloDetector
 from aro_detector.families.yolo.models.encoders import TokenEncoder
 from aro_detector.inference.evaluation import score_split
@@ -51,8 +52,9 @@ def make(data, backbones, monkeypatch):
 def test_each_view_is_shown_about_so_often_and_few_are_needed_at_once(reuse):
     views = [view_of(epoch, reuse, 200) for epoch in range(200)]
     counts = Counter(view.number for view in views)
-    settled = [counts[number] for number in range(VIEWS_AT_ONCE, 200 // reuse - VIEWS_AT_ONCE)]
+    settled = [counts[number] for number in range(VIEWS_AT_ONCE, 170 // reuse - VIEWS_AT_ONCE)]
     assert set(settled) == {reuse}
+    assert {counts[view.number] for view in views[170:]} == {1}
     assert all(0 <= view.number - view.oldest < VIEWS_AT_ONCE and view.number >= 0 for view in views)
     assert [view.oldest for view in views] == sorted(view.oldest for view in views)
 
@@ -82,7 +84,7 @@ def test_the_backbone_sees_each_view_and_each_validation_image_once(make, monkey
     training = make(epochs=6, reuse=3)
     monkeypatch.setattr(TokenEncoder, "forward", lambda self, x: seen.append(len(x)) or plain(self, x))
     list(training.epochs())
-    assert sum(seen) == 2 * 16 + 8
+    assert sum(seen) == 3 * 16 + 8
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "resnet"])
@@ -131,6 +133,15 @@ def test_trainings_together_keep_features_only_while_there_is_room(gibibytes, he
         for key in range(5):
             assert cache.get(key, lambda key=key: [torch.full([250], float(key))])[0][0] == key
     assert count() == held
+
+
+def test_dropped_channels_keep_the_mean_and_change_the_training(make):
+    maps, seeds = [torch.ones(64, 300, 2, 2), torch.ones(64, 200, 1, 1)], torch.linspace(0, 0.99, 64)
+    for each in drop_channels(maps, torch.tensor(0.2), seeds):
+        assert each.unique().tolist() == [0, 1.25]
+        assert each.mean().item() == pytest.approx(1, abs=0.02)
+        assert not each[0].equal(each[1])
+    assert outcome(make(epochs=1, feature_drop=0.3)) != outcome(make(epochs=1))
 
 
 @pytest.mark.cuda

@@ -40,6 +40,7 @@ _HYPERPARAMETERS = (
         searched=False,
     ),
     _H("dropblock", 0.05, "Share of features dropped by the end", (0.0, 0.25), (0.0, 0.9), part="dropblock"),
+    _H("feature_drop", 0.0, "Share of a frozen backbone's channels dropped", (0.0, 0.6), (0.0, 0.9), part=FROZEN),
     _H(
         "reuse",
         1,

@@ -1,6 +1,6 @@
 """Convolutional blocks that the models share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -211,6 +211,13 @@ def drop_blocks(x: Tensor, rate: Tensor, seeds: Tensor, size: int = 3) -> Tensor
     centres = noise >= (1 - rate) ** (1 / size**2)
     keep = 1 - F.max_pool2d(centres.float(), size, 1, size // 2)
     return x * (keep / keep.mean().clamp(min=1e-3)).to(x.dtype)
+
+
+def drop_channels(maps: Sequence[Tensor], rate: Tensor, seeds: Tensor) -> list[Tensor]:
+    """Zero about `rate` of each image's channels, and scale up the rest to make up for it."""
+    widths = [x.shape[1] for x in maps]
+    gains = (hashed_noise(seeds, sum(widths)) >= rate) / (1 - rate)
+    return [x * gain[..., None, None].to(x.dtype) for x, gain in zip(maps, gains.split(widths, 1), strict=True)]
 
 
 def fold(module: nn.Module) -> None:

@@ -15,7 +15,7 @@ from aro_detector.families.detector import Detector, Loss, ParameterGroups
 from aro_detector.families.yolo.anchors import anchors_for
 from aro_detector.families.yolo.decoding import AnchorDecoder
 from aro_detector.families.yolo.loss import DetectionLoss
-from aro_detector.families.yolo.models.blocks import drop_blocks, fold
+from aro_detector.families.yolo.models.blocks import drop_blocks, drop_channels, fold
 from aro_detector.families.yolo.models.head import ANCHORS_PER_LEVEL, STRIDES, class_scores
 
 
@@ -81,7 +81,9 @@ class YoloDetector(Detector):
         def loss(batch: Batch, hyper: Mapping[str, Tensor], progress: Tensor) -> Tensor:
             drop_rate = hyper["dropblock"] * progress if "dropblock" in hyper else None
             with autocast():
-                main, auxiliary = self.training_outputs(batch.images, drop_rate, batch.seeds, batch.features)
+                if features := batch.features or self.frozen_features(batch.images):
+                    features = drop_channels(features, hyper["feature_drop"], batch.seeds)
+                main, auxiliary = self.training_outputs(batch.images, drop_rate, batch.seeds, features)
             candidates = head_loss.candidates(batch, hyper["anchor_ratio"])
             total = head_loss(main, batch, candidates, hyper)
             if auxiliary is not None:
