@@ -105,5 +105,5 @@ def _mapped(image: Image, curves: NDArray[np.floating]) -> Image:
     return cast(Image, cv2.LUT(image, _levels(curves)[None]))
 
 
-def _levels(values: NDArray[np.generic]) -> Image:
+def _levels(values: NDArray[np.floating | np.integer]) -> Image:
     return cast(Image, np.rint(values).clip(0, 255).astype(np.uint8))

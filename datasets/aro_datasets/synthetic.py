@@ -70,7 +70,7 @@ def _scene(rng: Generator, width: int, height: int) -> tuple[NDArray[np.uint8], 
         placed.append((centre, radius))
         tilt = rng.uniform(-0.5, 0.5)
         turn = np.array([[np.cos(tilt), np.sin(tilt)], [-np.sin(tilt), np.cos(tilt)]])
-        outline = (shape() * (rng.choice([-1, 1]), 1) @ turn * radius + centre).round().astype(np.int32)
+        outline = (shape() * (int(rng.choice([-1, 1])), 1) @ turn * radius + centre).round().astype(np.int32)
         cv2.fillPoly(scene, [outline], (colour + rng.normal(0, 20, 3)).tolist(), cv2.LINE_AA)
         low, high = outline.min(0) / (width, height), (outline.max(0) + 1) / (width, height)
         rows.append(

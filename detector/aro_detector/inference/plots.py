@@ -56,7 +56,7 @@ def _confusion(evaluation: Evaluation) -> Figure:
         labels = [name[:_LONGEST_NAME] for name in names]
         axes.set_xticks(range(len(names)), labels, rotation=45, ha="right")
         axes.set_yticks(range(len(names)), labels)
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(counts).tolist():
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
     return figure

@@ -25,7 +25,7 @@ class _Pyramid(Encoder):
 class _Tokens(TokenEncoder):
     def __init__(self, description: Description, config: Any, tensors: dict[str, Tensor] | None) -> None:
         network_class = transformers.MODEL_MAPPING[type(config)]
-        body = create(network_class, config, tensors, **_accepted(network_class.__init__, add_pooling_layer=False))
+        body = create(network_class, config, tensors, **_accepted(network_class, add_pooling_layer=False))
         super().__init__(body, description, config.hidden_size, config.num_hidden_layers, config.patch_size)
         self._options = _accepted(body.forward, interpolate_pos_encoding=True)
 
