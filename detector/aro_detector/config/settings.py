@@ -16,10 +16,10 @@ from aro_detector.config.recipes import (
     is_frozen_by_default,
     tuned_values,
 )
+from aro_detector.data import MAX_STRIDE
 from aro_detector.families.architecture import FROZEN, PRETRAINED, Architecture
 from aro_detector.families.hyperparameter import Value
 
-MAX_STRIDE = 32
 MOST_EPOCHS = 100_000
 DEFAULT_CONFIDENCE = 0.5
 NO_BACKBONE = "none"

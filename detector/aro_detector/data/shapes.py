@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from aro_datasets.dataset.decoded import DecodedSplit
-from aro_detector.config.settings import MAX_STRIDE
+from aro_detector.data import MAX_STRIDE
 
 Size = tuple[int, int]
 """Height and width, in pixels."""

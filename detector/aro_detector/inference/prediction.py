@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from aro_datasets.enhancement import Image
 from aro_datasets.images import letterbox
-from aro_detector.config.settings import DEFAULT_CONFIDENCE, MAX_STRIDE
+from aro_detector.config.settings import DEFAULT_CONFIDENCE
+from aro_detector.data import MAX_STRIDE
 from aro_detector.device.memory import as_memory_error
 from aro_detector.engine.detection import detect, in_original_pixels
 from aro_detector.engine.runtime import inference_device

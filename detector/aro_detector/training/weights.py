@@ -13,7 +13,7 @@ from torch import Tensor
 from aro_datasets.decoding.sample_ranges import FULL_16_BITS, SampleRange, flattens, in_words
 from aro_datasets.errors import AroError, refuse_newer
 from aro_datasets.schema import TrainedOn
-from aro_detector.config.settings import MAX_STRIDE
+from aro_detector.data import MAX_STRIDE
 from aro_detector.families.architecture import Architecture
 from aro_detector.families.detector import Detector, build_model
 from aro_detector.training.foreign_weights import what_else
