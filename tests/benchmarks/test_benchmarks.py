@@ -67,7 +67,7 @@ def test_the_training_benchmark(scenes):
 
 
 def test_the_starts_benchmark_scores_like_aro_train_and_resumes(scenes, tmp_path):
-    results, row = tmp_path / "starts.jsonl", "yolov5-n={hyperparameters: {batch: 4}}"
+    results, row = tmp_path / "starts.jsonl", "scratch={hyperparameters: {batch: 4}}"
     options = "--data", scenes, "--imgsz", 64, "--epochs", 3, "--threads", 1, "--results", results, "--row", row
     assert tables_of("starts", "train", *options) == tables_of("starts", "train", *options)
     (line,) = map(json.loads, results.read_text().splitlines())
