@@ -5,7 +5,7 @@ import pytest
 
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError
-from aro_detector.inference.evaluation import evaluate
+from aro_detector.inference.evaluation import detect_split, evaluate
 from support import SMALL_MODEL, invoke
 
 NAMES = "names: [fish, jellyfish, starfish, crab]\n"
@@ -19,9 +19,13 @@ def folder(scenes, tmp_path):
     return folder
 
 
-def test_the_threshold_is_chosen_on_validation_whichever_split_is_scored(learned, folder):
-    for file in sorted(folder.glob("train/labels/*.txt"))[6:]:
-        file.write_text("")  # So that another threshold would suit the test split better.
+def test_the_threshold_is_chosen_on_validation_whichever_split_is_scored(learned, folder, monkeypatch):
+    def less_sure_on_test(predictor, split):
+        found = detect_split(predictor, split)
+        found[:, 5] *= 0.2 if len(split.annotations) == 16 else 1  # So that it would choose a lower threshold.
+        return found
+
+    monkeypatch.setattr("aro_detector.inference.evaluation.detect_split", less_sure_on_test)
     val, test = (evaluate(learned[0], open_dataset(str(folder)), split) for split in ("val", "test"))
     assert val.map50 == pytest.approx(learned[1]["map50"])
     f1 = [sum(values) / 3 for values in zip(*(each.curves.f1_by_confidence for each in test.classes), strict=True)]
