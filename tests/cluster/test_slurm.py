@@ -15,6 +15,7 @@ import boto3
 import psutil
 import pytest
 
+from aro_cluster.driver.lease import refuse_second_driver
 from clusters import kill, marked, new_mark
 from support import free_port, listening, wait_for
 
@@ -145,7 +146,6 @@ class Job:
         self.search.hold.unlink(missing_ok=True)  # A worker that is sent SIGTERM finishes its epoch first.
         wait_for(lambda: not marked(self.search.mark), 20)
         assert "Traceback" not in self.output()
-        assert not self.search.store.names("heartbeats")
 
 
 @pytest.fixture
@@ -197,9 +197,12 @@ def test_jobs_share_nodes_end_cleanly_and_resume(submit, cheap):
 
     for job, state in ((cancelled, "CANCELLED"), (timed_out, "FAILED")):
         job.ends_as(state)
-        assert "Interrupted. Go on with" in job.output()
         assert not job.search.run.ended
+    # scancel signals Ray too. If the raylet goes first, Ray ends the driver before it can leave in order.
+    refuse_second_driver(cancelled.search.run)
+    assert "Interrupted. Go on with" in timed_out.output()
     requeued.ends_as("COMPLETED")
+    assert not any(job.search.store.names("heartbeats") for job in (timed_out, requeued))
     assert requeued.search.assert_sound().over
     assert "submit the job again" in timed_out.output()
     assert "Resuming" in requeued.output()
