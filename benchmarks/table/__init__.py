@@ -1,0 +1,1 @@
+"""The table of real trainings, from which the search learns what to expect of detectors."""

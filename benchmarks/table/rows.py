@@ -1,0 +1,91 @@
+"""The lines of the table, and the trainings that it is meant to hold."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from scipy.stats import qmc
+from start_rows import RESULTS, read_lines
+
+from aro_detector.config.recipes import DEFAULT_BACKBONE, DEFAULT_MODEL, LITE_BACKBONE
+
+TABLE = RESULTS / "table.jsonl"
+DATASETS = ("aquarium", "chess", "fish", "bccd")
+
+_DEFAULT, _LITE = (DEFAULT_MODEL, DEFAULT_BACKBONE), ("yolov5-lite-s", LITE_BACKBONE)
+_OTHERS = (
+    (DEFAULT_MODEL, "timm/resnet18.a1_in1k"),
+    (DEFAULT_MODEL, "timm/convnext_atto.d2_in1k"),
+    (DEFAULT_MODEL, "none"),
+    ("yolov5-s", DEFAULT_BACKBONE),
+)
+_MOVED = (
+    *("lr", "final_lr", "momentum", "weight_decay", "warmup", "ema", "batch", "box_gain", "class_gain"),
+    *("object_gain", "anchor_ratio", "feature_drop", "mosaic", "scale", "translate", "brightness"),
+)
+_REACH = 0.35
+_CHOICES = ({"optimizer": "adamw"}, {"optimizer": "sgd"}, {"enhance": "underwater"})
+
+
+class Setting(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a training is given."""
+
+    data: str
+    model: str
+    backbone: str
+    imgsz: int
+    epochs: int
+    images: int | None = None
+    """So many of the training images, in place of all."""
+    moves: dict[str, Any] = {}
+    """Changes to the recipe: a choice, or for a number a share of its range."""
+    seed: int = 0
+
+
+class Row(msgspec.Struct, frozen=True):
+    """One training, scored on the validation split."""
+
+    setting: Setting
+    images: int
+    val_images: int
+    box_side: float
+    """The median of the root of the boxes' areas, as a share of the image's longer side."""
+    hyperparameters: dict[str, Any]
+    device: str
+    fitness: list[float]
+    seconds: list[float]
+    """Both for each epoch. A CPU's seconds are CPU time on one thread. A diverged training has too few."""
+
+
+def read_table() -> list[Row]:
+    return read_lines(TABLE, Row)
+
+
+def scales() -> Iterator[Setting]:
+    """The recipe's values, for each start, size and length."""
+    main = _DEFAULT, _LITE
+    for networks, imgsz, epochs in (
+        (main, 128, 5),
+        (main, 224, 5),
+        (_OTHERS, 128, 5),
+        (main, 128, 20),
+        (_OTHERS, 128, 20),
+        (_OTHERS, 224, 5),
+    ):
+        for network, data in itertools.product(networks, DATASETS):
+            yield Setting(data, *network, imgsz, epochs)
+
+
+def hyperparameters() -> Iterator[Setting]:
+    """The same changes on every dataset, in short trainings and in long ones on few images."""
+    points = qmc.Sobol(len(_MOVED), rng=0).random(64)
+    moves = [dict(zip(_MOVED, (_REACH * (2 * each - 1)).round(2).tolist(), strict=True)) for each in points]
+    changes = [({}, 0), ({}, 1), *((each, 0) for each in (*moves[:8], *_CHOICES, *moves[8:]))]
+    for number, (change, seed) in enumerate(changes):
+        regimes = [(8, 160), (32, 48)] if not change or number % 3 == 0 else [(8, 160)]
+        for (epochs, images), data in itertools.product(regimes, DATASETS):
+            yield Setting(data, *_DEFAULT, 128, epochs, images, change, seed)
+
+
+PLANS = {"scales": scales, "hyperparameters": hyperparameters}
