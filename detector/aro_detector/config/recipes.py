@@ -11,6 +11,13 @@ from aro_detector.families.yolo import MODEL_NAMES, series_and_size
 DEFAULT_MODEL = "yolov5-n"
 DEFAULT_BACKBONE = "hf/facebook/dinov2-small"
 LITE_BACKBONE = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+SEARCHED_NETWORKS = (
+    (DEFAULT_MODEL, DEFAULT_BACKBONE),
+    ("yolov5-lite-s", LITE_BACKBONE),
+    (DEFAULT_MODEL, "timm/resnet18.a1_in1k"),
+    ("yolov5-s", DEFAULT_BACKBONE),
+)
+"""The models and backbones among which a search chooses by default."""
 
 _USUAL_IMAGES, _SHORT_RUN_SAMPLES = 1000, 6400
 _MOST_REUSED_IMAGES = 3000
