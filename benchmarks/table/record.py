@@ -5,6 +5,7 @@
 """
 
 import functools
+import hashlib
 import math
 import time
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from pathlib import Path
 import click
 import msgspec
 import numpy as np
+import torch
 from start_rows import append_line
 
 from aro_cluster.search.space import Parameter
@@ -22,6 +24,7 @@ from aro_datasets.schema import Dataset, Sample
 from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.settings import Source, TrainOptions, TrainSettings
 from aro_detector.data.loading import TrainingData
+from aro_detector.families.yolo.models.detector import YoloDetector
 from aro_detector.training.starting_weights import starting_weights
 from aro_detector.training.startup import start_runtime
 from aro_detector.training.trainer import DivergedError, Trainer
@@ -54,6 +57,21 @@ def _dataset(folder: Path, images: int | None) -> Dataset:
 def _start(model: str, backbone: str) -> Weights | None:
     data = starting_weights(TrainOptions(model=model, backbone=backbone))
     return Weights.from_bytes(data, backbone) if data else None
+
+
+def _share_frozen_features() -> None:
+    """Has a CPU compute a frozen backbone's outputs once for a batch, whichever training asks."""
+    compute, known = YoloDetector.frozen_features, {}
+
+    def shared(model: YoloDetector, images: torch.Tensor) -> list[torch.Tensor]:
+        if not images.is_cpu:
+            return compute(model, images)
+        key = hashlib.sha256(images.float().numpy().tobytes()).digest()
+        if key not in known:
+            known[key] = compute(model, images)
+        return known[key]
+
+    YoloDetector.frozen_features = shared
 
 
 def _settings(setting: Setting, images: int) -> TrainSettings:
@@ -101,6 +119,8 @@ def train(setting: Setting, folder: Path) -> Row:
 @click.argument("folder", type=click.Path(exists=True, path_type=Path))
 @click.argument("plan", type=click.Choice(PLANS))
 def main(folder: Path, plan: str) -> None:
+    if plan == "hyperparameters":  # All of its trainings have one backbone.
+        _share_frozen_features()
     for setting in PLANS[plan]():
         if setting not in [each.setting for each in read_table()]:
             append_line(TABLE, row := train(setting, folder))

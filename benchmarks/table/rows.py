@@ -20,12 +20,22 @@ _OTHERS = (
     (DEFAULT_MODEL, "none"),
     ("yolov5-s", DEFAULT_BACKBONE),
 )
-_MOVED = (
-    *("lr", "final_lr", "momentum", "weight_decay", "warmup", "ema", "batch", "box_gain", "class_gain"),
-    *("object_gain", "anchor_ratio", "feature_drop", "mosaic", "scale", "translate", "brightness"),
+MOVED = (
+    *("lr", "final_lr", "momentum", "weight_decay", "warmup", "ema"),
+    *("box_gain", "class_gain", "object_gain", "anchor_ratio", "feature_drop"),
 )
+"""They change no sample, so their trainings share the frozen backbone's outputs."""
 _REACH = 0.35
-_CHOICES = ({"optimizer": "adamw"}, {"optimizer": "sgd"}, {"enhance": "underwater"})
+_AUGMENTING = ("mosaic", "scale", "translate", "brightness")
+_SINGLE = (
+    {"optimizer": "adamw"},
+    {"batch": -0.25},
+    dict.fromkeys(_AUGMENTING, -0.25),
+    {"optimizer": "sgd"},
+    {"enhance": "underwater"},
+)
+SHORT, LONG = (8, 160), (32, 48)
+"""Epochs and images."""
 
 
 class Setting(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,7 +65,10 @@ class Row(msgspec.Struct, frozen=True):
     device: str
     fitness: list[float]
     seconds: list[float]
-    """Both for each epoch. A CPU's seconds are CPU time on one thread. A diverged training has too few."""
+    """Both for each epoch. A CPU's seconds are CPU time on one thread. A diverged training has too few.
+
+    Trainings on part of the images share work, and so their seconds are too low.
+    """
 
 
 def read_table() -> list[Row]:
@@ -67,9 +80,10 @@ def scales() -> Iterator[Setting]:
     main = _DEFAULT, _LITE
     for networks, imgsz, epochs in (
         (main, 128, 5),
-        (main, 224, 5),
-        (_OTHERS, 128, 5),
+        (_OTHERS[:3], 128, 5),
         (main, 128, 20),
+        (main, 224, 5),
+        (_OTHERS[3:], 128, 5),
         (_OTHERS, 128, 20),
         (_OTHERS, 224, 5),
     ):
@@ -79,13 +93,12 @@ def scales() -> Iterator[Setting]:
 
 def hyperparameters() -> Iterator[Setting]:
     """The same changes on every dataset, in short trainings and in long ones on few images."""
-    points = qmc.Sobol(len(_MOVED), rng=0).random(64)
-    moves = [dict(zip(_MOVED, (_REACH * (2 * each - 1)).round(2).tolist(), strict=True)) for each in points]
-    changes = [({}, 0), ({}, 1), *((each, 0) for each in (*moves[:8], *_CHOICES, *moves[8:]))]
-    for number, (change, seed) in enumerate(changes):
-        regimes = [(8, 160), (32, 48)] if not change or number % 3 == 0 else [(8, 160)]
+    points = qmc.Sobol(len(MOVED), rng=0).random(64)
+    moves = [dict(zip(MOVED, (_REACH * (2 * each - 1)).round(2).tolist(), strict=True)) for each in points]
+    for number, change in enumerate([{}, *moves[:16], *_SINGLE, *moves[16:]]):
+        regimes = [SHORT, LONG] if not number % 2 or "mosaic" in change else [SHORT]
         for (epochs, images), data in itertools.product(regimes, DATASETS):
-            yield Setting(data, *_DEFAULT, 128, epochs, images, change, seed)
+            yield Setting(data, *_DEFAULT, 128, epochs, images, change)
 
 
 PLANS = {"scales": scales, "hyperparameters": hyperparameters}
