@@ -15,8 +15,8 @@ from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.creation import create_or_reopen
 from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.search.space import Parameter
 from aro_cluster.trainers.kinds import trainer_kind, trainer_of
+from aro_cluster.trainers.space import written_entry
 from aro_cluster.trainers.specs import written_form
 from aro_cluster.tune.cluster.resources import divide
 from aro_datasets.host.machine import cores
@@ -69,7 +69,7 @@ def estimate_of(spec: RunSpec, dataset: Dataset) -> Estimate:
     slots = 1 if on_gpu else min(on_cpus.slots, cores())
     seconds = math.ceil(spec.budget / slots) * spec.epochs * epoch_seconds / share
     settings = written_form(spec) | {"early_stop": spec.stops_early}
-    settings["space"] = defaults | {each.name: _entry(each, defaults[each.name]) for each in parameters}
+    settings["space"] = defaults | {each.name: written_entry(each, defaults[each.name]) for each in parameters}
     return Estimate(settings, device, slots, epoch_seconds / share, min(seconds, spec.time_limit or math.inf))
 
 
@@ -83,10 +83,3 @@ def _time_an_epoch(run: Run, threads: int) -> tuple[str, bool, float]:
         moments = [time.monotonic(), *(time.monotonic() for _ in points)]
     timed = moments[-cycle - 1 :]
     return training.hardware.device, training.on_gpu, (timed[-1] - timed[0]) / cycle
-
-
-def _entry(parameter: Parameter, default: Any) -> dict[str, Any]:
-    if parameter.choices:
-        return {"choices": list(parameter.choices), "default": default}
-    kind = int if parameter.integer else float
-    return {"low": kind(parameter.low), "high": kind(parameter.high), "log": parameter.log, "default": default}

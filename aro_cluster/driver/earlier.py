@@ -7,7 +7,7 @@ from typing import Any
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.search.space import Parameter
+from aro_cluster.search.space import Parameter, Space
 from aro_cluster.trainers.kinds import trainer_kind
 from aro_datasets.errors import AroError
 
@@ -30,11 +30,14 @@ def earlier_settings(
     if winner is None and not run.ranking:
         raise AroError(f"No trial of {run.store.location} has completed, so --from has nothing to start from.")
     start = {each.name: defaults[each.name] for each in parameters}
+    space = Space(parameters)
     found: list[dict[str, Any]] = []
     others = run.search.not_out(each.trial for each in run.ranking)
     for trial in others if winner is None else [winner, *others]:
         values = start | run.values(trial)
-        moved = {each.name: _moved(each, values[each.name], start[each.name]) for each in parameters}
+        moved = space.settled(
+            {each.name: _moved(each, values[each.name], start[each.name]) for each in parameters}
+        )
         if moved not in (start, *found) and len(found) < _MOST:
             found.append(moved)
     return found
@@ -42,6 +45,7 @@ def earlier_settings(
 
 def _moved(parameter: Parameter, value: Any, default: Any) -> Any:
     """The nearest value that the parameter takes, or the default where nearness has no meaning."""
+    default = parameter.nearest(default)  # An inactive parameter's may lie outside it.
     if parameter.choices is None:
         return parameter.nearest(value) if _is_number(value) else default
     if value in parameter.choices:

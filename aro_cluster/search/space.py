@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,16 @@ Array = NDArray[Any]
 
 _CHOICE_DISTANCE = 0.7
 """How far apart two choices are, where a number's whole range is 1."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Says in which trials a parameter is active, and what it is in the others."""
+
+    needs: tuple[tuple[str, tuple[Any, ...]], ...]
+    """Other parameters, each of which must be active and have one of these values."""
+    otherwise: Any
+    """It may lie outside the parameter's range."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,7 @@ class Parameter:
     step: float | None = None
     """Values are multiples of it, as both bounds must be."""
     choices: tuple[Any, ...] | None = None
+    when: Condition | None = None
 
     def __post_init__(self) -> None:
         if self.choices is not None:
@@ -49,7 +61,9 @@ class Parameter:
         return round(value) if self.integer else float(value)
 
     def encode(self, value: Any) -> float:
-        """Returns the coordinate of a value. Raises ValueError for one outside the range."""
+        """Returns the coordinate of a value. Raises ValueError for one that it never has."""
+        if self.when and value == self.when.otherwise:
+            value = self.nearest(value)
         if self.choices is not None:
             if value not in self.choices:
                 raise ValueError(f"{self.name} must be one of {list(self.choices)}, not {value!r}.")
@@ -105,10 +119,22 @@ class Space:
         return len(self.parameters)
 
     def decode(self, position: Iterable[float]) -> dict[str, Any]:
-        return {each.name: each.decode(unit) for each, unit in zip(self.parameters, position, strict=True)}
+        drawn = {each.name: each.decode(unit) for each, unit in zip(self.parameters, position, strict=True)}
+        return self.settled(drawn)
+
+    def is_active(self, name: str, values: Mapping[str, Any]) -> bool:
+        """Whether a trial with these values searches the parameter."""
+        needs = self._conditions[name].needs if name in self._conditions else ()
+        return all(values[other] in allowed and self.is_active(other, values) for other, allowed in needs)
+
+    def settled(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values with each inactive parameter at its default, so that equal settings are equal."""
+        inactive = (name for name in self._conditions if not self.is_active(name, values))
+        return {**values, **{name: self._conditions[name].otherwise for name in inactive}}
 
     def features(self, positions: Array) -> Array:
-        return np.hstack([each.features(units) for each, units in zip(self.parameters, positions.T, strict=True)])
+        columns = self._without_inactive(positions).T
+        return np.hstack([each.features(units) for each, units in zip(self.parameters, columns, strict=True)])
 
     def encode_known(self, values: Mapping[str, Any]) -> dict[int, float]:
         """Returns, by axis, the coordinates of the parameters that `values` has."""
@@ -117,3 +143,21 @@ class Space:
             for axis, each in enumerate(self.parameters)
             if each.name in values
         }
+
+    @cached_property
+    def _conditions(self) -> dict[str, Condition]:
+        return {each.name: each.when for each in self.parameters if each.when}
+
+    def _without_inactive(self, positions: Array) -> Array:
+        """Moves inactive axes to their defaults, so that the model sees no distance along them."""
+        if not self._conditions:
+            return positions
+        needed = {name for each in self._conditions.values() for name, _ in each.needs}
+        deciding = [(axis, each) for axis, each in enumerate(self.parameters) if each.name in needed]
+        settings = [{each.name: each.decode(row[axis]) for axis, each in deciding} for row in positions.tolist()]
+        positions = positions.copy()
+        for axis, each in enumerate(self.parameters):
+            if each.when:
+                inactive = [not self.is_active(each.name, values) for values in settings]
+                positions[inactive, axis] = each.encode(each.when.otherwise)
+        return positions

@@ -1,12 +1,14 @@
-"""Reads the `space` section of a spec into the parameters to search and their defaults."""
+"""Reads the `space` section of a spec into the parameters to search and their defaults, and writes it back."""
 
+import dataclasses
 import reprlib
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from aro_cluster.search.space import Parameter
+from aro_cluster.search.space import Condition, Parameter, Space
+from aro_cluster.trainers.conditions import applying, in_order, left_to_trials, needs_of
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.families.hyperparameter import Hyperparameter
 
@@ -24,25 +26,56 @@ class _Range(msgspec.Struct):
 
 
 def read_space(
-    written: Mapping[str, Any], declared: Mapping[str, Hyperparameter] | None = None
+    written: Mapping[str, Any],
+    declared: Mapping[str, Hyperparameter] | None = None,
+    fixed: Mapping[str, Any] | None = None,
 ) -> SpaceAndDefaults:
-    """`written` fixes, narrows or extends the `declared` hyperparameters. Without those, it is the whole space."""
-    entries, parameters, defaults = written, [], {}
+    """`written` fixes, narrows or extends the `declared` hyperparameters. Without those, it is the whole space.
+
+    A `when` may also name what is `fixed`. An entry whose condition on that fails is as if it were not written.
+    """
+    entries = applying(written, declared, fixed)
     if declared:
-        refuse_unknown(written, declared, "hyperparameter")
-        entries = {name: {} if each.searched else each.default for name, each in declared.items()} | dict(written)
-    for name, entry in entries.items():
+        refuse_unknown(entries, declared, "hyperparameter")
+        entries = {name: {} if each.searched else each.default for name, each in declared.items()} | entries
+    needs = {name: needs_of(name, entry, declared) for name, entry in entries.items()}
+    searched: dict[str, Parameter] = {}
+    defaults = dict.fromkeys(entries)
+    never_active: set[str] = set()
+    for name in in_order(needs, entries):
         known = declared[name] if declared else None
-        parameter, defaults[name] = _read_entry(name, entry, known)
-        if parameter and (not known or len(parameter.choices or {parameter.low, parameter.high}) > 1):
-            parameters.append(parameter)
-    if not parameters:
+        parameter, defaults[name] = _read_entry(name, entries[name], known)
+        if not parameter:
+            continue
+        left = left_to_trials(name, needs[name], searched, defaults)
+        if left is None or never_active & needs[name].keys():
+            never_active.add(name)
+            continue
+        when = Condition(tuple(left.items()), defaults[name]) if left else None
+        defaults[name] = parameter.nearest(defaults[name])
+        if when or not known or len(parameter.choices or {parameter.low, parameter.high}) > 1:
+            searched[name] = dataclasses.replace(parameter, when=when)
+    if not searched:
         raise AroError(
             "The spec fixes every hyperparameter, which leaves nothing to search."
             if declared
             else "A training function needs a spec with its space, as in `space: {lr: {low: 0.1, high: 1.0}}`."
         )
-    return parameters, defaults
+    parameters = [searched[name] for name in entries if name in searched]
+    return parameters, Space(parameters).settled(defaults)
+
+
+def written_entry(parameter: Parameter, default: Any) -> dict[str, Any]:
+    """The entry of a spec's `space` that gives this parameter."""
+    entry: dict[str, Any]
+    if parameter.choices:
+        entry = {"choices": list(parameter.choices)}
+    else:
+        kind = int if parameter.integer else float
+        entry = {"low": kind(parameter.low), "high": kind(parameter.high), "log": parameter.log}
+    if not (when := parameter.when):
+        return entry | {"default": default}
+    return entry | {"default": when.otherwise, "when": {name: list(values) for name, values in when.needs}}
 
 
 def _read_entry(name: str, entry: Any, known: Hyperparameter | None) -> tuple[Parameter | None, Any]:
@@ -56,7 +89,10 @@ def _read_entry(name: str, entry: Any, known: Hyperparameter | None) -> tuple[Pa
         return None, _checked(name, [entry], known)[0]
     try:
         parameter, default = (_choice if has_choices or "choices" in entry else _number)(name, entry, known)
-        parameter.encode(default)  # Refuses a default outside the parameter.
+        if "when" not in entry:
+            parameter.encode(default)  # Refuses a default outside the parameter.
+        elif known and "default" not in entry:
+            default = known.default  # A range for some trials must not move the others' value.
     except msgspec.ValidationError as error:
         raise AroError(f"{name}: {error}. {_FORMS}") from error
     except (ValueError, OverflowError) as error:
@@ -65,7 +101,7 @@ def _read_entry(name: str, entry: Any, known: Hyperparameter | None) -> tuple[Pa
 
 
 def _choice(name: str, entry: Mapping[str, Any], known: Hyperparameter | None) -> tuple[Parameter, Any]:
-    refuse_unknown(entry, ("choices", "default"), f"{name} key")
+    refuse_unknown(entry, ("choices", "default", "when"), f"{name} key")
     choices = entry.get("choices", known and known.choices)
     if known and not isinstance(choices, list | tuple):
         raise AroError(f"{name}: choices must be a list.")
@@ -76,7 +112,7 @@ def _choice(name: str, entry: Mapping[str, Any], known: Hyperparameter | None) -
 
 
 def _number(name: str, entry: Mapping[str, Any], known: Hyperparameter | None) -> tuple[Parameter, Any]:
-    refuse_unknown(entry, ("low", "high", "log", "choices", "default"), f"{name} key")
+    refuse_unknown(entry, ("low", "high", "log", "choices", "default", "when"), f"{name} key")
     if known:
         if not isinstance(log := entry.get("log", known.log), bool):
             raise AroError(f"{name}: log must be true or false.")
