@@ -6,7 +6,7 @@ import msgspec
 
 from aro_cluster.search import StrategyName
 from aro_cluster.search.history import Candidate
-from aro_cluster.search.proof import ProofSize
+from aro_cluster.search.proof_size import ProofSize
 from aro_cluster.search.space import Parameter
 from aro_datasets.dataset.shards import Manifest
 

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from aro_cluster.search.proof import SMALLEST_PROOF, ProofSize, proof_size
+from aro_cluster.search.proof import SMALLEST_PROOF, proof_size
+from aro_cluster.search.proof_size import ProofSize
 from aro_cluster.search.search import Search
 
 _PROOF_SHARE = 0.6

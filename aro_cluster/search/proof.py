@@ -7,20 +7,11 @@ from statistics import mean
 from typing import Literal
 
 from aro_cluster.search.gain import Gain, gain_over
+from aro_cluster.search.proof_size import ProofSize, Round
 
 CONFIDENCE = 0.95
 
 Outcome = Literal["better", "within noise", "defaults", "unconfirmed"]
-
-
-@dataclass(frozen=True)
-class ProofSize:
-    finalists: int
-    seeds: int
-
-    @property
-    def runs(self) -> int:
-        return (self.finalists + 1) * self.seeds
 
 
 _SIZES = {8: (1, 2), 15: (1, 3), 20: (1, 4), 60: (2, 4), 100: (3, 4), 240: (3, 6)}
@@ -86,29 +77,75 @@ class Verdict:
 
 @dataclass
 class Proof:
-    """One round of fresh runs: several seeds for the defaults, and for each finalist."""
+    """Fresh runs of the defaults and of the finalists, in rounds, until they show a gain or the lack of one.
+
+    Its owner enters the defaults and then each finalist, starts the runs that `short_arm` wants, and tells their
+    scores. Its state follows from those calls alone.
+    """
 
     size: ProofSize
+    before: Sequence["Proof"] = field(default=(), repr=False)
+    """The run's earlier proofs."""
+    known: dict[int, float] = field(default_factory=dict)
+    """The fitness of earlier runs of the defaults, by trial. None may have been picked for its score."""
     arms: dict[int, list[int]] = field(default_factory=dict)
     """The fresh runs of each trial under test. The defaults come first."""
     scores: dict[int, float | None] = field(default_factory=dict)
     settings: dict[int, str] = field(default_factory=dict)
     """For each trial under test, a key that is equal where the values are."""
-    before: Sequence["Proof"] = field(default=(), repr=False)
-    """The run's earlier proofs."""
+    done: bool = False
+    _rounds_over: int = 0
+    _dropped: set[int] = field(default_factory=set)
+    """The finalists that failed in an earlier round."""
+
+    def enter(self, trial: int, setting: str) -> None:
+        """Puts a trial under test, unless it is already. The first is the defaults'."""
+        self.arms.setdefault(trial, [])
+        self.settings.setdefault(trial, setting)
+
+    def add_run(self, trial: int, run: int) -> None:
+        self.arms[trial].append(run)
+
+    def tell(self, run: int, score: float | None) -> None:
+        """Records a run's fitness, or None for a failure. A round's last run ends the proof or opens the next."""
+        self.scores[run] = score
+        if self.to_start or len(self.scores) < self._started:
+            return
+        if self._rounds_over == len(self.size.rounds) - 1 or self._is_settled():
+            self.done = True
+        else:
+            self._dropped = {trial for trial in list(self.arms)[1:] if self._failures(trial)}
+            self._rounds_over += 1
+            self.tell(run, score)  # The next round may need no run.
+
+    @property
+    def round(self) -> Round:
+        """The round that is under way, or with which the proof ended."""
+        return self.size.rounds[self._rounds_over]
 
     @property
     def short_arm(self) -> int | None:
-        """The first trial under test that still lacks a run."""
-        return next((trial for trial, runs in self.arms.items() if len(runs) < self.size.seeds), None)
+        """The first trial under test that wants a run now."""
+        return next((trial for trial, lacking in self._lacking(self.round).items() if lacking), None)
+
+    @property
+    def open_places(self) -> int:
+        """The finalists that are yet to be entered."""
+        return self.size.finalists - len(list(self.arms)[1:])
 
     @property
     def to_start(self) -> int:
-        return self.size.runs - sum(map(len, self.arms.values()))
+        """The runs that can start now, with those of the open places."""
+        return self._to_reach(self.round)
 
     @property
-    def done(self) -> bool:
-        return len(self.scores) == self.size.runs
+    def most_to_start(self) -> int:
+        return 0 if self.done else self._to_reach(self.size.rounds[-1])
+
+    @property
+    def runs(self) -> int:
+        """The fresh runs that it took, or until it is done the most that it may take."""
+        return self._started + self.most_to_start
 
     @property
     def ended(self) -> list["Proof"]:
@@ -120,18 +157,7 @@ class Proof:
 
         Scores count when their proof is done, and a failure at once.
         """
-        arms: dict[str, Arm] = {}
-        for look, proof in enumerate([*self.before, self], 1):
-            for trial, runs in proof.arms.items():
-                arm = arms.setdefault(proof.settings[trial], Arm(trial, look))
-                arm.failed += sum(run in proof.scores and proof.scores[run] is None for run in runs)
-        for look, proof in enumerate(self.ended, 1):
-            for trial, runs in proof.arms.items():
-                arm = arms[proof.settings[trial]]
-                scores = {run: score for run in runs if (score := proof.scores[run]) is not None}
-                arm.scores, arm.refuted = scores | arm.scores, False
-            _judge([arm for arm in arms.values() if arm.first_look <= look], look)
-        return arms
+        return self._evidence(self.ended)
 
     def verdict(self) -> Verdict | None:
         """Concludes from all fresh runs up to this proof's. Returns None while there is nothing to recommend."""
@@ -151,9 +177,51 @@ class Proof:
             return None
         return Verdict(outcome, winner, gain, {arm.trial: arm for arm in arms if arm.first_look <= looks}, looks)
 
+    @property
+    def _started(self) -> int:
+        return sum(map(len, self.arms.values()))
 
-def _judge(arms: Sequence[Arm], look: int) -> None:
-    """Gives each finalist that is not out its gain. All that were ever tested share the look's error rate.
+    def _failures(self, trial: int) -> int:
+        return sum(run in self.scores and self.scores[run] is None for run in self.arms[trial])
+
+    def _lacking(self, goal: Round) -> dict[int, int]:
+        return {
+            trial: max((goal.seeds if place else goal.defaults_seeds) - len(runs), 0)
+            for place, (trial, runs) in enumerate(self.arms.items())
+            if trial not in self._dropped
+        }
+
+    def _to_reach(self, goal: Round) -> int:
+        unentered = self.open_places * goal.seeds + (0 if self.arms else goal.defaults_seeds)
+        return sum(self._lacking(goal).values()) + unentered
+
+    def _evidence(self, counted: Sequence["Proof"]) -> dict[str, Arm]:
+        arms: dict[str, Arm] = {}
+        for look, proof in enumerate([*self.before, self], 1):
+            for trial, setting in proof.settings.items():
+                arms.setdefault(setting, Arm(trial, look)).failed += proof._failures(trial)
+        for look, proof in enumerate(counted, 1):
+            next(iter(arms.values())).scores |= proof.known
+            for trial, runs in proof.arms.items():
+                arm = arms[proof.settings[trial]]
+                scores = {run: score for run in runs if (score := proof.scores[run]) is not None}
+                arm.scores, arm.refuted = scores | arm.scores, False
+            _judge([arm for arm in arms.values() if arm.first_look <= look], error_rate(look) * proof.round.share)
+        return arms
+
+    def _is_settled(self) -> bool:
+        """Whether the runs so far show the leading finalist's gain, or leave no finalist."""
+        arms = self._evidence([*self.before, self])
+        defaults, *finalists = (arms[setting] for setting in self.settings.values())
+        if not (left := [arm for arm in finalists if not arm.out]):
+            # The defaults win only with a fresh run: that is what is exported and scored on the test split.
+            return bool(defaults.scores.keys() - self.known.keys())
+        gain = max(left, key=lambda arm: arm.fitness).gain
+        return bool(gain and gain.is_shown)
+
+
+def _judge(arms: Sequence[Arm], shared_rate: float) -> None:
+    """Gives each finalist that is not out its gain. All that were ever tested share the error rate.
 
     A claim keeps the rate at which it was made: that rate is counted already, so only contrary runs undo it.
     """
@@ -162,7 +230,7 @@ def _judge(arms: Sequence[Arm], look: int) -> None:
         arm.gain = None
         if arm.out:
             continue
-        rate = arm.claimed_at or error_rate(look) / len(finalists)
+        rate = arm.claimed_at or shared_rate / len(finalists)
         # A noisy finalist of another proof must not widen this one's interval.
         peers = [
             list(each.scores.values())

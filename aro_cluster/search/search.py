@@ -15,7 +15,8 @@ from aro_cluster.search import DEFAULT_POPULATION, StrategyName
 from aro_cluster.search.guided import guided_aro
 from aro_cluster.search.history import NO_RESULT, Candidate, History, Move, Observation
 from aro_cluster.search.paper import paper_aro
-from aro_cluster.search.proof import Proof, ProofSize, Verdict
+from aro_cluster.search.proof import Proof, Verdict
+from aro_cluster.search.proof_size import ProofSize
 from aro_cluster.search.space import Array, Space
 from aro_cluster.search.stopping import could_win
 from aro_cluster.search.strategy import Situation, Strategy, random_search
@@ -97,11 +98,12 @@ class Search:
 
     @property
     def proof_runs(self) -> int:
-        return sum(proof.size.runs for proof in self.proofs)
+        return sum(proof.runs for proof in self.proofs)
 
     @property
     def proof_runs_to_start(self) -> int:
-        return sum(proof.to_start for proof in self.proofs) + (self.next_proof.runs if self.next_proof else 0)
+        planned = self.next_proof.runs if self.next_proof else 0
+        return planned + sum(proof.most_to_start for proof in self.proofs)
 
     @property
     def room(self) -> int:
@@ -185,7 +187,7 @@ class Search:
         candidate = self.running.pop(trial)
         fitness = fitness if fitness is not None and math.isfinite(fitness) else None
         if proof := self._proof_of.get(trial):
-            proof.scores[trial] = fitness
+            proof.tell(trial, fitness)
             return
         self.history.running.remove(self.history.rows[trial])
         # At least 1, or trials that all fail at once would never use up the budget.
@@ -246,20 +248,31 @@ class Search:
             return None  # A stop may yet pay for another trial.
         if not all(proof.done for proof in self.proofs):
             return None  # It may yet put a finalist out.
+        if self.next_proof.known and self._defaults.trial in self.running:
+            return None
         finalists = min(self.next_proof.finalists, len(self._contenders()))
-        return Proof(ProofSize(finalists, self.next_proof.seeds)) if finalists else None
+        return self._new_proof(finalists) if finalists else None
+
+    def _new_proof(self, finalists: int) -> Proof:
+        """The planned proof, with the defaults entered. Their own trial was not picked for its score."""
+        assert self.next_proof and self._defaults
+        proof = Proof(dataclasses.replace(self.next_proof, finalists=finalists), tuple(self.proofs))
+        trial = self._defaults.trial
+        proof.enter(trial, self._defaults.setting)
+        if proof.size.known and math.isfinite(score := self.history.scores()[self.history.rows[trial], -1]):
+            proof.known[trial] = float(score)
+        return proof
 
     def _ask_proof(self, proof: Proof) -> Candidate | None:
         """Returns the proof's next run. The defaults' start at once; finalists wait for the last trials to end."""
-        assert self._defaults
-        parent = proof.short_arm if proof.arms else self._defaults.trial
+        parent = proof.short_arm
         if parent is None:
             if self.history.running:
                 return None
             # A proof that an older release began may have more places than there are contenders.
             others = [trial for trial in self._complete if trial not in proof.arms]
             parent = self.ranked(self._contenders(proof.settings.values()) or others)[0]
-        finalists = None if proof.arms else proof.size.finalists
+        finalists = None if any(proof.arms.values()) else proof.size.finalists
         return dataclasses.replace(
             self._candidate(parent), trial=self.started, parent=parent, move="proof", finalists=finalists
         )
@@ -270,11 +283,11 @@ class Search:
         if not (self.proofs and self.proofs[-1].to_start):
             assert self.next_proof
             finalists = candidate.finalists or min(self.next_proof.finalists, len(self._complete))
-            self.proofs.append(Proof(ProofSize(finalists, self.next_proof.seeds), before=tuple(self.proofs)))
+            self.proofs.append(self._new_proof(finalists))
             self.next_proof, self.closed = None, True
         proof = self._proof_of[candidate.trial] = self.proofs[-1]
-        proof.arms.setdefault(candidate.parent, []).append(candidate.trial)
-        proof.settings[candidate.parent] = candidate.setting
+        proof.enter(candidate.parent, candidate.setting)
+        proof.add_run(candidate.parent, candidate.trial)
 
 
 def _one_thread() -> AbstractContextManager[object]:

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import math
 import sys
 
@@ -8,7 +9,8 @@ from scipy import stats
 
 from aro_cluster.search.gain import gain_over
 from aro_cluster.search.planning import TimeLeft, plan_of
-from aro_cluster.search.proof import Proof, ProofSize, error_rate, proof_size
+from aro_cluster.search.proof import Proof, error_rate, proof_size
+from aro_cluster.search.proof_size import ProofSize
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Parameter, Space
 from aro_cluster.search.strategy import random_search
@@ -22,14 +24,23 @@ def new(budget, **options):
 
 def verdict_of(*proofs):
     """Each proof is the fresh scores of its trials, with the defaults' first."""
-    done, number = [], 100
+    done, numbers = [], itertools.count(100)
     for scores in proofs:
-        proof = Proof(ProofSize(len(scores) - 1, len(scores[0])), before=tuple(done))
-        for trial, own in scores.items():
-            proof.arms[trial], proof.settings[trial] = list(range(number, number := number + len(own))), str(trial)
-            proof.scores |= zip(proof.arms[trial], own, strict=True)
-        done.append(proof)
+        done.append(Proof(ProofSize(len(scores) - 1, len(scores[0])), tuple(done)))
+        carry_out(done[-1], scores, numbers)
     return done[-1].verdict()
+
+
+def carry_out(proof, scores, numbers=None):
+    """Gives each trial as many of its scores as the proof wants."""
+    numbers = numbers or itertools.count(100)
+    for trial in scores:
+        proof.enter(trial, str(trial))
+    while (trial := proof.short_arm) is not None:
+        proof.add_run(trial, run := next(numbers))
+        proof.tell(run, scores[trial][len(proof.arms[trial]) - 1])
+    assert proof.done
+    return proof
 
 
 def extend(search, budget, score):
@@ -69,6 +80,32 @@ def test_luck_is_seldom_claimed_and_a_real_gain_mostly_is(budget):
 
     assert claimed(0) < 0.045
     assert claimed(3) > (0.85 if budget >= 20 else 0.35)
+
+
+@pytest.mark.parametrize(
+    ("defaults", "finalist", "outcome", "runs"),
+    [
+        ([], [20, 21, 22], "better", (0, 3)),
+        ([0.5], [6, 7, 8], "better", (1, 3)),
+        ([1, -1, 0], [1, 2, 0, 1, 1], "within noise", (3, 5)),
+        ([1], [-1, 0, -2], "defaults", (1, 3)),
+        ([1], [20, None, 22], "defaults", (1, 3)),
+    ],
+)
+def test_a_proof_stops_when_it_knows(defaults, finalist, outcome, runs):
+    proof = carry_out(Proof(ProofSize.sequential(1, 5, 3, known=1), known={0: 0}), {0: defaults, 7: finalist})
+    assert (proof.verdict().outcome, tuple(map(len, proof.arms.values())), proof.runs) == (
+        outcome,
+        runs,
+        sum(runs),
+    )
+
+
+def test_one_run_of_a_finalist_is_judged_by_the_noise_of_the_defaults():
+    gain = (
+        carry_out(Proof(ProofSize.sequential(1, 1, 2, known=1), known={0: 1}), {0: [2, 4], 7: [9]}).verdict().gain
+    )
+    assert (gain.low, gain.high) == pytest.approx(stats.ttest_ind([9], [1, 2, 4]).confidence_interval())
 
 
 @pytest.mark.parametrize("workers", [1, 4, 40])
