@@ -4,12 +4,13 @@ import platform
 import shutil
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from aro_cluster import __version__
-from aro_cluster.cli.options import flags_of, given, json_option
+from aro_cluster.cli.options import OUTPUT_FILE, flags_of, given, json_option
 from aro_cluster.display.output import result, result_json
 from aro_datasets.errors import AroError
 from aro_detector.config.settings import TrainSettings
@@ -25,20 +26,56 @@ _PACKAGES = (
 
 @click.command()
 @flags_of(TrainSettings, without=("epochs", "seed"))
+@click.option(
+    "--latency",
+    type=OUTPUT_FILE,
+    help="In place of the check, time the searched networks and any that the flags name, and add them to this "
+    "file. It is for `aro search --latency-file`.",
+)
+@click.option(
+    "--classes",
+    type=click.IntRange(1, 10_000),
+    help="With --latency: the most classes for which the times hold.  [default: the file's, or 20]",
+)
 @json_option
-def doctor(as_json: bool, **flags: Any) -> None:
+def doctor(latency: Path | None, classes: int | None, as_json: bool, **flags: Any) -> None:
     """Check that this machine trains correctly, and print what a bug report needs.
 
     \b
-    Example:
+    Examples:
       aro doctor --model wbi-yolosf-s --imgsz 320
+      aro doctor --latency target.yaml
     """
+    from aro_detector.training.hyp_file import load_train_settings
+
+    if classes and not latency:
+        raise click.UsageError("--classes needs --latency.")
+    settings = load_train_settings(None, given(flags))
+    if latency:
+        _time_networks(latency, settings, classes, as_json)
+    else:
+        _check_machine(settings, as_json)
+
+
+def _time_networks(file: Path, settings: TrainSettings, classes: int | None, as_json: bool) -> None:
+    from aro_detector.inference.target import time_target
+
+    for latencies, flags in time_target(file, settings, classes):
+        if not as_json:
+            times = ", ".join(f"{ms:g} ms at {size}" for size, ms in latencies.ms[flags].items())
+            result(f"{flags}\n  {times}")
+    if as_json:
+        result_json(latencies)
+    else:
+        result(f"Wrote {file}, for up to {latencies.classes} classes on {latencies.machine}")
+
+
+def _check_machine(settings: TrainSettings, as_json: bool) -> None:
     from aro_datasets.host.machine import available_memory, cores, total_memory
     from aro_datasets.storage.cache import cache_folder
     from aro_detector.training.doctor import check, devices, torch_versions
-    from aro_detector.training.hyp_file import load_train_settings
 
-    settings, cache = load_train_settings(None, given(flags)), cache_folder()
+    cache = cache_folder()
     cache.mkdir(parents=True, exist_ok=True)
     report: dict[str, Any] = {
         "versions": {"aro": __version__, "python": platform.python_version(), **torch_versions(), **_installed()},

@@ -58,7 +58,8 @@ def requirements(extras: Sequence[str]) -> list[str]:
     return [
         f"{each.name}{each.specifier}"
         for each in declared
-        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras)
+        if not each.name.startswith("onnx")  # Latency is measured on the machine that gives the command.
+        and (not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras))
     ]
 
 

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from aro_datasets.dataset.decoded import DecodedSplit
@@ -23,7 +22,7 @@ from aro_detector.device.memory import as_memory_error
 from aro_detector.engine.detection import SplitDetector, in_original_pixels
 from aro_detector.engine.pool import ENGINES
 from aro_detector.engine.runtime import device_name
-from aro_detector.inference.flops import FlopCounter
+from aro_detector.inference.flops import gflops
 from aro_detector.inference.prediction import Predictor
 from aro_detector.scoring.metrics import Breakdown, Curves, Scorer, Scores
 from aro_detector.training.weights import Weights
@@ -99,7 +98,7 @@ def evaluate(weights: Weights, dataset: Dataset, split: str | None = None, imgsz
         classes=by_class,
         confusion={"classes": [*classes, "background"], "counts": found.confusion},
         parameters=sum(each.numel() for each in predictor.model.parameters()),
-        gflops=_gflops(predictor),
+        gflops=gflops(predictor.model, predictor.imgsz, predictor.device),
         fps=_frames_a_second(predictor, dataset, split),
         imgsz=predictor.imgsz,
         device=device_name(predictor.device),
@@ -124,12 +123,6 @@ def detect_split(predictor: Predictor, split: DecodedSplit) -> NDArray[np.float6
     images, weights = ImageSource(split, predictor.device, resident=False), predictor.weights
     detector = SplitDetector(lambda: predictor.model, weights.decoding, images, Lane(), shape=weights.shape)
     return in_original_pixels(detector(images), split.sizes, split.original_sizes)
-
-
-def _gflops(predictor: Predictor) -> float:
-    with FlopCounter() as counter:
-        predictor.model(torch.zeros(1, 3, predictor.imgsz, predictor.imgsz, device=predictor.device))
-    return counter.flops / 1e9
 
 
 def _frames_a_second(predictor: Predictor, dataset: Dataset, split: str) -> float:

@@ -28,3 +28,10 @@ class FlopCounter(TorchDispatchMode):
         if formula := flop_registry.get(_SAME_WORK.get(function.overloadpacket, function.overloadpacket)):
             self.flops += formula(*args, **kwargs or {}, out_val=result)
         return result
+
+
+def gflops(model: torch.nn.Module, imgsz: int, device: torch.device) -> float:
+    """The work on one square image."""
+    with FlopCounter() as counter:
+        model(torch.zeros(1, 3, imgsz, imgsz, device=device))
+    return counter.flops / 1e9

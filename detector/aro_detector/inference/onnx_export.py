@@ -5,15 +5,18 @@ import logging
 import math
 import os
 import warnings
+from typing import Any
 from unittest import mock
 
+import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from aro_datasets.errors import AroError, import_extra
+from aro_datasets.errors import AroError
 from aro_detector.families.detector import Detector
 from aro_detector.training.weights import Weights
 
+OPSET = 18
 _TOLERANCE = 1e-3
 """Of a score, and of a coordinate as a share of the image size."""
 _MOST_QUERIES = 1000
@@ -31,11 +34,8 @@ class Decoding(nn.Module):
         return self.decoder.boxes(outputs).permute(1, 2, 0), self.decoder.scores(outputs)
 
 
-def to_onnx(weights: Weights, imgsz: int) -> bytes:
-    """Export a model for any number of square images, and check it against torch under onnxruntime."""
-    _, onnxruntime = (import_extra(name, "onnx", "aro convert") for name in ("onnxscript", "onnxruntime"))
-    model = Decoding(weights.for_inference(torch.device("cpu")), imgsz).eval()
-    images = torch.rand(3, 3, imgsz, imgsz, generator=torch.Generator().manual_seed(0))
+def exported(model: nn.Module, images: Tensor, **options: Any) -> torch.onnx.ONNXProgram:
+    """Export a network whose input is `images`, with further options of torch's exporter."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     # The warnings are about torch's own internals. transformers' checks of shapes have no form in ONNX.
     with (
@@ -43,15 +43,23 @@ def to_onnx(weights: Weights, imgsz: int) -> bytes:
         mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"),
     ):
         program = torch.onnx.export(
-            model,
-            (images[:2],),
-            input_names=["images"],
-            output_names=["boxes", "scores"],
-            dynamic_shapes=[{0: "batch"}],
-            opset_version=18,
-            verbose=False,
+            model, (images,), input_names=["images"], opset_version=OPSET, verbose=False, **options
         )
     assert program is not None
+    return program
+
+
+def for_any_batch(model: Decoding, imgsz: int) -> torch.onnx.ONNXProgram:
+    """The graph that `aro convert` writes."""
+    images = torch.zeros(2, 3, imgsz, imgsz)
+    return exported(model, images, output_names=["boxes", "scores"], dynamic_shapes=[{0: "batch"}])
+
+
+def to_onnx(weights: Weights, imgsz: int) -> bytes:
+    """Export a model for any number of square images, and check it against torch under onnxruntime."""
+    model = Decoding(weights.for_inference(torch.device("cpu")), imgsz).eval()
+    images = torch.rand(3, 3, imgsz, imgsz, generator=torch.Generator().manual_seed(0))
+    program = for_any_batch(model, imgsz)
     for node in program.model.graph:
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     described = {

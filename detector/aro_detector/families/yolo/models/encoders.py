@@ -63,7 +63,7 @@ class TokenEncoder(Encoder):
         if self.patch != TOKEN_STRIDE:
             images = F.interpolate(images, (rows * self.patch, columns * self.patch), mode="bilinear")
         patches = (each[:, -rows * columns :] for each in self.tokens(self.normalised(images)))
-        normed = (F.layer_norm(each, each.shape[-1:]) for each in patches)
+        normed = (F.layer_norm(each, self.widths[:1]) for each in patches)
         return [_as_autocast(each).unflatten(1, (rows, columns)).permute(0, 3, 1, 2) for each in normed]
 
 
