@@ -1,5 +1,6 @@
 """The trainer that runs Ultralytics. Each trial has a process of its own, since their trainings leak memory."""
 
+import math
 import os
 import pickle
 import shlex
@@ -7,15 +8,27 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers import Assignment, RunTrainer, StartingFile, Values
 from aro_cluster.trainers.space import SpaceAndDefaults
+from aro_cluster.trainers.ultralytics_models import (
+    ARCHIVE_SUFFIX,
+    DEFAULT_MODELS,
+    Model,
+    archive_of,
+    file_in,
+    flops_in,
+    models_of,
+    with_models,
+)
 from aro_cluster.trainers.ultralytics_process import send
 from aro_cluster.trainers.ultralytics_space import loaders, training_arguments, ultralytics_space
 from aro_cluster.versions import require_ultralytics
@@ -29,9 +42,8 @@ from aro_datasets.text import to_yaml
 from aro_detector.scoring.metrics import Scorer
 
 _LOG_TAIL = 300
-_DEFAULT_MODEL = "yolo26n.pt"
-"""The pretrained network that `yolo train` starts from."""
-_FORMER_MODEL = "yolo11n.yaml"
+_COST_POWER = 0.5
+"""Time grows more slowly than arithmetic, since loading images and launching kernels do not grow at all."""
 
 
 class _Process:
@@ -81,8 +93,8 @@ class _UltralyticsTraining:
     def __init__(self, trainer: "UltralyticsTrainer", assignment: Assignment, checkpoint: bytes | None) -> None:
         settings, self._trainer = trainer.settings(trainer.spec, assignment.values), trainer
         self._data, self._process = CachedYolo(trainer.dataset), _Process(assignment.threads)
-        model, key = settings.model, trainer.key_of_model(settings.model)
-        if start := checkpoint or (key and trainer.stored(key)):
+        model = settings.model
+        if start := checkpoint or trainer.model_file(model, trainer.stored):
             file = self._process.folder / ("resumed.pt" if checkpoint else Path(model).name)
             file.write_bytes(start)
             model = str(file)
@@ -125,10 +137,7 @@ class UltralyticsTrainer(RunTrainer):
 
     @staticmethod
     def merged(written: dict[str, Any], file: Path | None, flags: Values, former: bool) -> dict[str, Any]:
-        model = written.get("model", _FORMER_MODEL if former else _DEFAULT_MODEL)
-        if file and isinstance(model, str) and (file.parent / model).is_file():
-            model = str(file.parent / model)
-        return {**written, "model": model, **flags}
+        return with_models(written, file, flags, former)
 
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
@@ -136,27 +145,56 @@ class UltralyticsTrainer(RunTrainer):
 
     @staticmethod
     def starting_file(spec: RunSpec) -> StartingFile | None:
-        """The model's file, downloaded if need be. None for an architecture that comes with Ultralytics."""
-        model = Path(name := spec.options["model"]).expanduser()
-        if model.suffix not in (".pt", ".yaml", ".yml"):
-            raise AroError(f"--model must be an Ultralytics .yaml or .pt, such as {_DEFAULT_MODEL}, not {name!r}.")
+        """The model's file, or an archive of all the models. Only the driver downloads."""
+        names, first = models_of(spec), Path(spec.options["model"])
+        for name in names:
+            if Path(name).suffix not in (".pt", ".yaml", ".yml"):
+                raise AroError(
+                    f"--model must be an Ultralytics .yaml or .pt, such as {DEFAULT_MODELS[0]}, not {name!r}."
+                )
         require_ultralytics()
-        if is_remote(name):
-            return StartingFile(read_location(name), model.suffix, model.name)
-        if model.is_file():
-            return StartingFile(model.read_bytes(), model.suffix, model.name)
-        data = _Process(1).call("find", name)
-        return StartingFile(data, model.suffix, model.name) if data else None
+        if len(names) == 1:
+            data = _users_file(names[0]) or _Process(1).call("find", names[0])
+            return StartingFile(data, first.suffix, first.name) if data else None
+        process, models = _Process(1), {}
+        for name in names:
+            if data := _users_file(name) or process.call("find", name):
+                (process.folder / Path(name).name).write_bytes(data)
+            place = str(process.folder / Path(name).name) if data else name
+            models[Path(name).name] = Model(data, process.call("flops", place))
+        return StartingFile(archive_of(models), ARCHIVE_SUFFIX, first.name)
 
     @staticmethod
     def with_kept_download(spec: RunSpec, run: Run) -> RunSpec | None:
-        model = Path(name := spec.options["model"])
-        is_named = model.suffix == ".pt" and model.name == name and not model.is_file()
-        return spec.with_options(weights=run.spec.options.get("weights")) if is_named else None
+        kept, names = spec.with_options(weights=run.spec.options.get("weights")), models_of(spec)
+        if tuple(names) == DEFAULT_MODELS and "model" not in run.spec.space:
+            # The same command meant one model when this run began.
+            others = {name: entry for name, entry in spec.space.items() if name != "model"}
+            return msgspec.structs.replace(kept, space=others)
+        are_named = all(Path(each).name == each and not Path(each).is_file() for each in names)
+        return kept if are_named and any(each.endswith(".pt") for each in names) else None
 
-    def key_of_model(self, model: str) -> str | None:
-        """The key of the run's copy of the model's file, if it has one."""
-        return self.spec.options.get("weights") if model == self.spec.options["model"] else None
+    def model_file(self, model: str, read: Callable[[str], bytes]) -> bytes | None:
+        """The run's copy of the model's file, if it has one."""
+        if not (key := self.spec.options.get("weights")):
+            return None
+        if key.endswith(ARCHIVE_SUFFIX):
+            return file_in(read(key), model)
+        return read(key) if model == self.spec.options["model"] else None
+
+    def cost(self, values: Values, epochs: int) -> int:
+        first, model = self.spec.options["model"], self.settings(self.spec, values).model
+        if model == first or "model" not in self.spec.space:
+            return epochs
+        flops = flops_in(self._read_here(self.spec.options["weights"]))
+        return math.ceil(epochs * (flops[model] / flops[first]) ** _COST_POWER)
+
+    @classmethod
+    def network(cls, spec: RunSpec) -> str:
+        return " or ".join(Path(each).name for each in models_of(spec))
+
+    def _read_here(self, key: str) -> bytes:
+        return fetch(open_store(self.run_location), key)
 
     @property
     def extras(self) -> list[str]:
@@ -176,8 +214,9 @@ class UltralyticsTrainer(RunTrainer):
     def export_text(self, exported: dict[str, Any], trial: TrialEnded, summary: str, output: Path | None) -> str:
         """A file for `yolo train cfg=`. That refuses unknown keys, so the trial's results are comments."""
         model = exported["model"]
-        if output and (key := self.key_of_model(model)) and (output.is_file() or not output.exists()):
-            model = str(_copy_beside(output, Path(model).name, fetch(open_store(self.run_location), key)))
+        is_file = output and (output.is_file() or not output.exists())
+        if output and is_file and (content := self.model_file(model, self._read_here)):
+            model = str(_copy_beside(output, Path(model).name, content))
         values = exported["hyperparameters"]
         arguments = training_arguments(values, exported["epochs"], exported["imgsz"], exported["seed"])
         workers = loaders(trial.hardware[-1].threads)
@@ -190,6 +229,12 @@ class UltralyticsTrainer(RunTrainer):
 
     def training_command(self, file: str) -> str:
         return f"yolo train {shlex.quote(f'cfg={file}')} data=DATA.yaml"
+
+
+def _users_file(name: str) -> bytes | None:
+    if is_remote(name):
+        return read_location(name)
+    return file.read_bytes() if (file := Path(name).expanduser()).is_file() else None
 
 
 def _copy_beside(output: Path, name: str, content: bytes) -> Path:

@@ -25,6 +25,7 @@ from aro_detector.scoring.limits import Limits
 _QUIET = {"YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false", "YOLO_OFFLINE": "true"}
 _THEIR_SCORES = {"ultralytics_map50": "metrics/mAP50(B)", "ultralytics_map50_95": "metrics/mAP50-95(B)"}
 _THEIR_CANDIDATES = 30_000
+_COUNTED_SIZE = 128
 
 
 def send(message: object, pipe: IO[bytes]) -> None:
@@ -72,16 +73,30 @@ class Session:
 
     def find(self, name: str) -> bytes | None:
         """The weights that the name stands for, downloaded if need be. None for an architecture alone."""
+        model = self._loaded(name)
+        return Path(model.ckpt_path).read_bytes() if model.ckpt else None
+
+    def flops(self, name: str) -> int:
+        """The model's arithmetic for one small image."""
+        import torch
+
+        from aro_detector.inference.flops import FlopCounter
+
+        network = self._loaded(name).model.float().eval()
+        with torch.no_grad(), FlopCounter() as counter:
+            network(torch.zeros(1, 3, _COUNTED_SIZE, _COUNTED_SIZE))
+        return counter.flops
+
+    def _loaded(self, name: str) -> Any:
         try:
-            model = self._yolo(name)
+            return self._yolo(name)
         except ConnectionError as error:
             raise AroError(
                 f"Ultralytics could not download {name}. Copy that file to this machine and give --model PATH, "
                 f"or train from scratch with --model {Path(name).stem}.yaml. It says: {error}"
             ) from error
         except Exception as error:
-            raise AroError(f"Ultralytics cannot load --model {name}: {error}") from error
-        return Path(model.ckpt_path).read_bytes() if model.ckpt else None
+            raise AroError(f"Ultralytics cannot load --model {Path(name).name}: {error}") from error
 
     def require_gpu(self) -> None:
         from aro_detector.device.gpu import require_gpu

@@ -3,10 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from aro_cluster.run.spec import RunSpec
+from aro_cluster.trainers.conditions import applying
 from aro_cluster.trainers.space import SpaceAndDefaults, read_space
+from aro_cluster.trainers.ultralytics_models import models_of
 from aro_datasets.errors import AroError
 from aro_datasets.schema import Summary
 from aro_detector.families.hyperparameter import Hyperparameter
@@ -27,8 +30,8 @@ HYPERPARAMETERS = (
     _H("warmup_share", 0.03, "Share of the run over which the learning rate rises", (0.0, 0.25)),
     _H("warmup_momentum", 0.8, "First momentum, but not for AdamW", (0.0, 0.95), searched=False),
     _H("warmup_bias_lr", 0.0, "The biases' first learning rate", (0.0, 0.2), searched=False),
-    _H("batch", 16, "Images in a step", (4, 64), (2, 4096), log=True, searched=False),
-    _H("nbs", _NOMINAL_BATCH, "Images between updates", (8, 64), (1, 4096), log=True, searched=False),
+    _H("batch", 16, "Images in a step", (4, 64), (2, 4096), log=True),
+    _H("nbs", _NOMINAL_BATCH, "Images between updates", (8, 64), (1, 4096), log=True),
     _H("box", 7.5, "Weight of the box loss", (1.0, 20.0), _ANY, log=True),
     _H("cls", 0.5, "Weight of the class loss", (0.1, 4.0), _ANY, log=True),
     _H("cls_pw", 0.0, "How far rare classes are weighted up"),
@@ -57,9 +60,15 @@ def ultralytics_space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefault
         if theirs in spec.space:
             raise AroError(f"Give {theirs} as {ours}, a share of the training from 0 to 1.")
     declared, epochs = {each.name: each for each in HYPERPARAMETERS}, spec.proof_epochs
+    model, models = Path(spec.options["model"]).name, tuple(Path(each).name for each in models_of(spec))
+    if "model" in spec.space:
+        declared = {"model": _H("model", model, "The network that is trained", choices=models)} | declared
+        written = applying(spec.space | {"model": spec.space["model"] | {"choices": models}}, declared, None)
+    else:
+        written = applying(spec.space, declared, {"model": model})
 
     def first(name: str, usual: Any) -> Any:
-        edit = spec.space.get(name, usual)
+        edit = written.get(name, usual)
         if isinstance(edit, dict):
             edit = edit.get("default", usual)
         return declared[name].check(usual if isinstance(edit, list) else edit)
@@ -72,6 +81,8 @@ def ultralytics_space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefault
     warmup, closing = min(3, epochs - 1) / epochs, min(10 / epochs, 1.0)
     changes: dict[str, dict[str, Any]] = {
         "optimizer": {"default": optimizer},
+        # A command that fixes the model and the batch keeps the space that it has always had.
+        "nbs": {"searched": "model" in written or isinstance(written.get("batch", {}), dict)},
         "lr0": {"default": rate, "range": (rate / 10, rate * 10)},
         "momentum": {"default": momentum},
         "warmup_momentum": {"searched": optimizer != "AdamW"},
@@ -79,7 +90,7 @@ def ultralytics_space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefault
         "close_mosaic_share": {"default": closing, "range": (0.0, max(closing, 0.5))},
     }
     declared |= {name: dataclasses.replace(declared[name], **change) for name, change in changes.items()}
-    return read_space(spec.space, declared)
+    return read_space(written, declared)
 
 
 def loaders(threads: int) -> int:

@@ -1,8 +1,7 @@
 # Needs the ultralytics extra on every node that trains.
 trainer: ultralytics
-model: yolo26s.pt  # Pretrained. yolo26s.yaml trains from scratch.
 epochs: 100
 budget: 40
 slots: 4
 space:
-  nbs: {}  # Also search how often it updates, which matters on a small dataset.
+  model: [yolo26s.pt, yolo26m.pt]  # Pretrained. A .yaml trains from scratch.

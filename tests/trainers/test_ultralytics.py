@@ -145,7 +145,9 @@ def assets(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_the_default_is_their_pretrained_nano_which_the_run_keeps(dataset, tiny, tmp_path, assets, monkeypatch):
+def test_the_defaults_are_their_pretrained_nano_and_small_which_the_run_keeps(
+    dataset, tiny, tmp_path, assets, monkeypatch
+):
     monkeypatch.setenv("YOLO_OFFLINE", "true")
     monkeypatch.setenv("YOLO_CONFIG_DIR", str(tmp_path))
     from ultralytics import YOLO, cfg
@@ -158,10 +160,14 @@ def test_the_default_is_their_pretrained_nano_which_the_run_keeps(dataset, tiny,
     start = YOLO(tiny["model"])
     first = torch.nn.init.constant_(next(start.model.parameters()), 0.5)
     start.save(theirs)
+    YOLO(write(tmp_path / "wide.yaml", TINY_NETWORK.replace("32", "64"))).save(small := assets / "yolo26s.pt")
     run = new_run(dataset, tmp_path / "run", **WITHOUT_MODEL | {"epochs": 1})
-    assert run.store.read(run.spec.options["weights"]) == theirs.read_bytes()
+    kept = [trainer_of(run).model_file(each.name, run.store.read) for each in (theirs, small)]
+    assert kept == [theirs.read_bytes(), small.read_bytes()]
+    nano_cost, small_cost = (trainer_of(run).cost({"model": each.name}, 100) for each in (theirs, small))
+    assert nano_cost == 100 < small_cost < 200
 
-    theirs.unlink()
+    shutil.rmtree(assets)
     shutil.rmtree(tmp_path / "cache")
     repeated = new_run(dataset, tmp_path / "run", **WITHOUT_MODEL | {"epochs": 1})
     assert repeated.spec.options["weights"] == run.spec.options["weights"]
@@ -169,6 +175,46 @@ def test_the_default_is_their_pretrained_nano_which_the_run_keeps(dataset, tiny,
     assert ended.status == "complete", ended.cause
     trained = YOLO(run.store.locate(weights_key(0))).model
     assert torch.allclose(next(trained.parameters()), first, atol=0.02)
+
+    exported = {"model": small.name, "epochs": 1, "imgsz": 64, "seed": 0}
+    exported["hyperparameters"] = trainer_of(run).hyperparameters(run.defaults)
+    text = trainer_of(run).export_text(exported, ended, "", tmp_path / "best.yaml")
+    assert Path(read_yaml(write(tmp_path / "best.yaml", text))["model"]).read_bytes() == kept[1]
+
+
+def test_a_run_from_when_one_model_was_the_default_keeps_its_space(dataset, tmp_path):
+    with mock.patch("aro_cluster.trainers.ultralytics._Process") as process:
+        process().call.return_value = b"weights"
+        run = new_run(dataset, tmp_path, model="yolo26n.pt", **WITHOUT_MODEL)
+    assert new_run(dataset, tmp_path, **WITHOUT_MODEL).search.space.parameters == run.search.space.parameters
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "first", "searched"),
+    [
+        ("{}", {}, "yolo26n.pt", "model batch nbs"),
+        ("{}", {"batch": 8}, "yolo26n.pt", "model nbs"),
+        ("model: own.pt", {}, "own.pt", "batch nbs"),
+        ("space: {model: own.pt, nbs: 16}", {}, "own.pt", "batch"),
+        ("space: {model: [a.pt, own.pt]}", {"model": "b.pt", "batch": 8}, "b.pt", ""),
+        ("model: own.pt\nspace: {model: [a.pt, own.pt]}", {}, "own.pt", "model batch nbs"),
+        (
+            "space: {model: {default: yolo26s.pt}, nbs: {when: {model: yolo26s.pt}}}",
+            {},
+            "yolo26s.pt",
+            "model batch nbs",
+        ),
+        ("space: {nbs: {when: {model: own.pt}}}", {"model": "a.pt", "batch": 8}, "a.pt", ""),
+        ("model: own.pt\nspace: {nbs: {when: {model: own.pt}}}", {"batch": 8}, "own.pt", "nbs"),
+    ],
+)
+def test_the_model_batch_and_nbs_are_searched_unless_fixed(tmp_path, text, flags, first, searched):
+    write(tmp_path / "own.pt", "")
+    spec = load_spec(write(tmp_path / "spec.yaml", text), {"trainer": "ultralytics", **flags})
+    parameters, defaults = ultralytics_space(spec, None)
+    assert [each.name for each in parameters if each.name in ("model", "batch", "nbs")] == searched.split()
+    assert spec.options["model"] == (str(tmp_path / first) if first == "own.pt" else first)
+    assert defaults.get("model", first) == first
 
 
 def test_a_command_without_a_model_repeats_a_run_from_before_that_default():
@@ -205,6 +251,9 @@ def test_short_trials_use_the_optimizer_and_schedule_of_the_final_training(datas
         ({"model": "yolov5-n"}, ".yaml or .pt"),
         ({"model": "yolo99.yaml"}, "cannot load"),
         ({"weights": "x.pt"}, "as --model"),
+        ({"space": {"model": []}}, "write a list"),
+        ({"space": {"model": ["a/x.pt", "b/x.pt"]}}, "different file names"),
+        ({"space": {"model": {"default": "x.pt"}}}, "default must be one of"),
         ({"space": {"close_mosaic": 3}}, "close_mosaic_share"),
         ({"space": {"copy_paste": {}}}, "Unknown hyperparameter"),
     ],
