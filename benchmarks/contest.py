@@ -126,7 +126,9 @@ def measure(row: Row, job: Job, seconds: float, scratch: Path, quiet: bool = Tru
         shutil.rmtree(folder)
     if job.gpu and not all(outcome.gpu_bytes for outcome in outcomes):
         raise ChildProcessError("It trained on the CPU.")
-    dataset, found = open_dataset(job.data), outcomes[0].detections
-    return Result(
-        row, outcomes, host_bytes, {name: Scores(*coco_map(dataset, found[name], name)) for name in found}
-    )
+    return Result(row, outcomes, host_bytes, scores_of(job.data, outcomes[0].detections))
+
+
+def scores_of(data: str, detections: dict[str, list[list[float]]]) -> dict[str, Scores]:
+    dataset = open_dataset(data)
+    return {split: Scores(*coco_map(dataset, found, split)) for split, found in detections.items()}

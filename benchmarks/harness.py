@@ -50,6 +50,7 @@ def run_watched(
     environment: Mapping[str, str],
     seconds: float = np.inf,
     quiet: bool = True,
+    poll: float = _MEMORY_POLL_SECONDS,
 ) -> Usage:
     """Run the commands at once. If `quiet`, their output shows only when one fails."""
     began, peak, next_poll = time.monotonic(), 0, 0.0
@@ -67,7 +68,7 @@ def run_watched(
             if elapsed > next_poll:
                 with contextlib.suppress(psutil.Error):
                     peak = max(peak, sum(each.memory_full_info().pss for tree in trees for each in tree.members()))
-                next_poll = time.monotonic() - began + _MEMORY_POLL_SECONDS
+                next_poll = time.monotonic() - began + poll
             time.sleep(_POLL_SECONDS)
         if status := next(filter(None, statuses), 0):
             log.seek(0)

@@ -9,7 +9,7 @@ from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.text import read_yaml
 from aro_detector.inference.evaluation import detect_split
 from aro_detector.inference.prediction import Predictor
-from aro_detector.training.folder import LAST, TrainingFolder
+from aro_detector.training.folder import TrainingFolder
 from aro_detector.training.hyp_file import TrainRequest
 from aro_detector.training.weights import Weights
 from contenders.job import Job, Outcome
@@ -31,7 +31,7 @@ def main(job: Job) -> None:
     curve = [job.now(epoch["map50"], epoch["map50_95"]) for epoch in training.epochs()]
     end = job.now()
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
-    detections = detections_by_split(job, Weights.from_bytes((folder / LAST).read_bytes(), LAST))
+    detections = detections_by_split(job, Weights.from_bytes((folder / job.weights).read_bytes(), job.weights))
     details = read_yaml(folder / "settings.yaml")
     lanes, mode = [[end.seconds - began.seconds]], training.runtime.mode
     Outcome(end, lanes, began, curve, detections, gpu_bytes, mode=mode, details=details).write(job.folder)

@@ -32,7 +32,9 @@ class Job(msgspec.Struct, frozen=True):
     floor: bool = True
     """Whether to time the bare network too."""
     splits: tuple[str, ...] = ("val",)
-    """Those to detect in with the last weights."""
+    """Those to detect in."""
+    weights: str = "last.pt"
+    """The file to detect with, where a training leaves files."""
     body: str | None = None
     """The safetensors file that the pretrained peer starts from."""
     pretrained: bool = False

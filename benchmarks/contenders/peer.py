@@ -39,11 +39,25 @@ def _gains_from_half_precision(model: Any) -> bool:
     return next(model.parameters()).is_cuda or bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def _pretrained(ultralytics: Any, job: Job, body: dict[str, Any]) -> Any:
-    """The model as a user loads it from a .pt file. Its training fails unless it begins with all of `body`."""
+def common_arguments(job: Job) -> dict[str, Any]:
+    common = {"data": job.data, "imgsz": job.imgsz, "batch": job.batch, "plots": False}
+    return common | {"project": job.folder, "exist_ok": True, "device": 0 if job.gpu else "cpu"}
+
+
+def closing_epochs(length: int) -> int:
+    """Its last ten epochs go without mosaics, which would spare a short trial most of its loaders' work."""
+    return min(10, length // 5)
+
+
+def write_start(ultralytics: Any, job: Job, body: dict[str, Any]) -> Path:
     start, file = ultralytics.YOLO(f"{job.model}.yaml"), Path(job.folder, "start.pt")
     start.model.load_state_dict(body, strict=False)
     start.save(file)
+    return file
+
+
+def _pretrained(ultralytics: Any, job: Job, body: dict[str, Any]) -> Any:
+    """The model as a user loads it from a .pt file. Its training fails unless it begins with all of `body`."""
 
     def check(trainer: Any) -> None:
         held = trainer.model.state_dict()
@@ -51,7 +65,7 @@ def _pretrained(ultralytics: Any, job: Job, body: dict[str, Any]) -> Any:
         if not 0 < same == len(body):
             raise ValueError(f"Only {same} of the {len(body)} tensors of {job.body} are in {job.model}.")
 
-    model = ultralytics.YOLO(file)
+    model = ultralytics.YOLO(write_start(ultralytics, job, body))
     model.add_callback("on_train_start", check)
     return model
 
@@ -62,8 +76,7 @@ def main(job: Job) -> None:
     import torch
     from safetensors.torch import load_file
 
-    common: dict[str, Any] = {"data": job.data, "imgsz": job.imgsz, "batch": job.batch, "plots": False}
-    common |= {"project": job.folder, "exist_ok": True, "device": 0 if job.gpu else "cpu"}
+    common = common_arguments(job)
     seconds, ends, curve = [], [], []
 
     def note_epoch(trainer: Any) -> None:
@@ -76,16 +89,15 @@ def main(job: Job) -> None:
         body = load_file(job.body) if job.pretrained else {}
         model = _pretrained(ultralytics, job, body) if job.pretrained else ultralytics.YOLO(f"{job.model}.yaml")
         model.add_callback("on_fit_epoch_end", note_epoch)
-        # Its last ten epochs go without mosaics, which would spare a short trial most of its loaders' work.
-        schedule = {"epochs": length, "close_mosaic": min(10, length // 5)}
-        model.train(pretrained=job.pretrained, name="trial", **schedule, **common, **job.options)
+        schedule = {"epochs": length, "close_mosaic": closing_epochs(length)}
+        model.train(pretrained=job.pretrained, name="trial", **common, **schedule | job.options)
         ends.append(job.now())
         seconds.append(ends[-1].seconds - began.seconds)
     gpu_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else 0
 
     def detect(split: str) -> list[list[float]]:
-        last = ultralytics.YOLO(Path(job.folder, "trial/weights/last.pt"))
-        last.val(split=split, save_json=True, name=split, **common)
+        trained = ultralytics.YOLO(Path(job.folder, "trial/weights", job.weights))
+        trained.val(split=split, save_json=True, name=split, **common)
         predictions = Path(job.folder, split, "predictions.json")
         found = json.loads(predictions.read_text()) if predictions.exists() else []
         return [[each["image_id"], *each["bbox"], each["score"], each["category_id"] - 1] for each in found]

@@ -43,7 +43,7 @@ class Peer(ABC):
     def _suggest(self) -> Values: ...
 
 
-def _distribution(parameter: Parameter) -> BaseDistribution:
+def distribution_of(parameter: Parameter) -> BaseDistribution:
     if parameter.choices is not None:
         return CategoricalDistribution(parameter.choices)
     if parameter.integer:
@@ -60,7 +60,7 @@ class Optuna(Peer):
         pruner = optuna.pruners.SuccessiveHalvingPruner(_RUNGS[0], _RUNGS[1] // _RUNGS[0])
         self._study = optuna.create_study(direction="maximize", sampler=_SAMPLERS[sampler](seed), pruner=pruner)
         self._study.enqueue_trial(problem.defaults)
-        self._distributions = {each.name: _distribution(each) for each in problem.space.parameters}
+        self._distributions = {each.name: distribution_of(each) for each in problem.space.parameters}
         self._trials: list[optuna.Trial] = []
         # GPSampler ignores pruned trials and would suggest them again. Ray Tune tells it their last score.
         self._learns_from_pruned = sampler != "gp"

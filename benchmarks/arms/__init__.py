@@ -1,0 +1,1 @@
+"""The ways to spend a given time on a dataset that `head_to_head.py` compares."""
