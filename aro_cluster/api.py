@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from aro_cluster import launching
 from aro_cluster.display.data import read_dataset
-from aro_cluster.display.output import progress_bar
+from aro_cluster.display.output import note, progress_bar
 from aro_cluster.driver import stopping
 from aro_cluster.driver.creation import create_or_reopen, refuse_unworkable
 from aro_cluster.driver.driver import Driver
@@ -17,7 +17,8 @@ from aro_cluster.results import export
 from aro_cluster.results.status import Status, current_status
 from aro_cluster.results.tables import Tables
 from aro_cluster.run.journal import refuse_unsafe_store
-from aro_cluster.run.replay import Run, holds_former_run
+from aro_cluster.run.records import RunCreated
+from aro_cluster.run.replay import Run, first_record
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.trainers.function import Trial
 from aro_cluster.trainers.kinds import trainer_kind
@@ -88,11 +89,11 @@ def search(
     `settings` are the spec's keys.
     """
     began, store = time.time(), open_store(os.fspath(out))
-    loaded, client = _spec(spec, settings, holds_former_run(store)), _jobs_client(address, detach)
+    loaded, client = _spec(spec, settings, first_record(store)), _jobs_client(address, detach)
     dataset = _dataset(data, loaded)
     refuse_unsafe_store(store)  # Before a long upload.
     with progress_bar("Sharding", dataset.summary.image_count) as advance:
-        run, shards, code = create_or_reopen(loaded, dataset, store, advance)
+        run, shards, code = create_or_reopen(loaded, dataset, store, advance, note)
     driver = Driver(
         run,
         began=None if client else began,
@@ -134,14 +135,17 @@ def estimate(spec: Place | None = None, *, data: Place | None = None, **settings
     return estimate_of(loaded, _dataset(data, loaded))
 
 
-def _spec(file: Place | None, settings: dict[str, Any], former: bool = False) -> RunSpec:
+def _spec(file: Place | None, settings: dict[str, Any], created: RunCreated | None = None) -> RunSpec:
+    """`created` is the run that the command repeats, whose release decides what it leaves unsaid."""
+
     def plain(value: object) -> object:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         return name_of(value) if callable(value) else value
 
     given = {name.rstrip("_"): plain(value) for name, value in settings.items() if value not in (None, ())}
-    spec = load_spec(Path(file) if file else None, given, former)
+    former, staged = bool(created and created.predates_recipes), not created or bool(created.levers)
+    spec = load_spec(Path(file) if file else None, given, former, staged)
     refuse_unworkable(spec)
     return spec
 

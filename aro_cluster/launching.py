@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from aro_cluster.display.output import note
+from aro_cluster.display.plan import choice_lines
 from aro_cluster.display.progress import live_progress
 from aro_cluster.driver.creation import refuse_missing_extra
 from aro_cluster.driver.driver import Driver
@@ -32,10 +33,11 @@ def run_here(driver: Driver, address: str | None, needs: "Needs | None" = None) 
 
                 refuse_missing_extra(run.strategy)
                 trainer = trainer_of(run)
-                driver.log.add(
-                    f"{'Resuming' if run.started else 'Searching'}: {len(run.search.space)} hyperparameters of "
-                    f"{trainer.description}, by {run.strategy}."
-                )
+                what = f"{len(run.search.space)} hyperparameters of {trainer.description}"
+                what = "the network, size, length and hyperparameters" if run.levers else what
+                driver.log.add(f"{'Resuming' if run.started else 'Searching'}: {what}, by {run.strategy}.")
+                for line in choice_lines(run.levers) if run.levers else ():
+                    driver.log.add(line)
                 refresh()
                 needs = needs or (_needs(driver) if address else None)
                 if needs is None:  # A package may have changed since the run began, and every trial would fail.

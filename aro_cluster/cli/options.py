@@ -60,7 +60,7 @@ def _flag(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=meta.description)
     if isinstance(described, msgspec.inspect.VarTupleType):
         return click.option(f"--{flag}", multiple=True, help=meta.description)
-    kind: Any = int if isinstance(described, msgspec.inspect.IntType) else str
+    kind: Any = {msgspec.inspect.IntType: int, msgspec.inspect.FloatType: float}.get(type(described), str)
     if isinstance(described, msgspec.inspect.LiteralType):
         kind = click.Choice(described.values, case_sensitive=False)
     default = "" if field.default is None else f"  [default: {field.default}]"

@@ -35,15 +35,16 @@ def _search_options(command: Command) -> Command:
 @click.command()
 @_search_options
 @click.option("--address", help="Join this Ray cluster (auto, or HOST:PORT) instead of starting one.")
-@click.option("--dry-run", is_flag=True, help="Print the effective spec and an estimate of the time, and stop.")
+@click.option("--dry-run", is_flag=True, help="Print the effective spec, the plan and its time, and stop.")
 def search(spec_file: Path | None, out: str | None, address: str | None, dry_run: bool, **flags: Any) -> None:
-    """Search for hyperparameters. Repeating the command resumes it.
+    """Search for the best detector, and leave it in RUN/best.pt. Repeating the command resumes it.
 
-    Flags override SPEC.yaml.
+    The model, backbone, image size and epochs are searched unless you give them. Their defaults are what the
+    result is compared with. Flags override SPEC.yaml.
 
     \b
     Example:
-      aro search --data my-dataset --out runs/first --imgsz 320 --epochs 30 --budget 20
+      aro search --data my-dataset --out runs/first --time 2h --max-latency 50
     """
     from aro_cluster import api
     from aro_datasets.text import to_yaml
@@ -53,6 +54,8 @@ def search(spec_file: Path | None, out: str | None, address: str | None, dry_run
         return
     estimate = api.estimate(spec_file, **flags)
     click.echo(to_yaml(estimate.spec, compact=True), nl=False)
+    for line in estimate.plan:
+        result(f"# {line}")
     result(
         f"# Estimated time: {duration(estimate.seconds)}, with {estimate.slots} at once and "
         f"{estimate.epoch_seconds:.1f} s an epoch, as timed on this machine's {estimate.device}."

@@ -5,7 +5,7 @@ import textwrap
 
 from aro_cluster.results.conclusion import figure
 from aro_cluster.results.status import Score, Status
-from aro_cluster.run.formatting import duration, scores
+from aro_cluster.run.formatting import duration, milliseconds, scores
 from aro_cluster.run.spec import LARGEST_BUDGET
 
 _LISTED = 8
@@ -25,12 +25,20 @@ def status_lines(status: Status) -> list[str]:
         f"Test      {name}: {scores(each['fitness'], each.get('map50'), each.get('map50_95'))}"
         for name, each in status.conclusion.test.items()
     ]
+    lines += [f"Limit     {status.limit}"] if status.limit else []
+    for index, each in enumerate(each for each in status.trade_off if not each.beaten):
+        what = f"{each.network} at {each.imgsz} px, after {each.epochs} epochs"
+        lines.append(
+            f"{'' if index else 'Trade-off':10}{milliseconds(each.ms):>8}  fitness {each.fitness:.4f}  {what}"
+        )
     if status.weights:
         lines.append(f"Weights   {status.weights}")
     if status.state == "out of time":
         lines.append(f"Next      {status.resume_command} --time LONGER")
     elif status.state == "interrupted":
         lines.append(f"Next      {status.resume_command}")
+    elif status.state == "finished" and status.weights and status.trade_off:
+        lines.append(f"Next      aro predict {shlex.quote(status.weights)} IMAGES --out predictions")
     elif status.state == "finished" and status.best:
         lines.append(f"Next      aro export {shlex.quote(status.run)} -o best.yaml")
     return lines
@@ -61,6 +69,8 @@ def progress_lines(status: Status) -> list[str]:
         lines.append(f"Running   trial {each.trial}: {where}")
     if status.defaults:
         lines.append(f"Defaults  {_score(status.defaults)}")
+    if status.trade_off and status.conclusion.fresh_runs:
+        return lines  # The best of the small trials says nothing beside the result.
     if status.best and status.best == status.defaults:
         lines.append("Best      the defaults")
     elif status.best:

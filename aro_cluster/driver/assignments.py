@@ -1,5 +1,6 @@
 """Turns the search's choice into a trial's first record, and that into a worker's assignment."""
 
+import math
 import time
 
 import msgspec
@@ -7,30 +8,32 @@ import msgspec
 from aro_cluster.run.records import TrialStarted
 from aro_cluster.run.replay import Run
 from aro_cluster.search.history import Candidate
+from aro_cluster.search.staged.choices import STRETCH
 from aro_cluster.trainers import Assignment
 from aro_cluster.trainers.kinds import trainer_of
 
 
-def start_record(run: Run, candidate: Candidate, seed: int) -> TrialStarted:
+def start_record(run: Run, candidate: Candidate, seed: int, spare: float | None = None) -> TrialStarted:
     """The record that starts a trial. It holds the length and cost, so that a replay needs no trainer."""
     trainer, values = trainer_of(run), run.defaults | candidate.values
-    final_epochs = run.spec.final_epochs if candidate.move == "proof" else None
+    final_epochs = run.spec.final_epochs if candidate.move == "proof" and not run.staged else None
     epochs = final_epochs or trainer.settings(run.spec, values).epochs
     cost = trainer.cost(values, epochs)
     own_epochs = None if epochs == run.usual_length(candidate) else epochs
-    return TrialStarted(candidate, seed, time.time(), own_epochs, None if cost == epochs else cost)
+    return TrialStarted(candidate, seed, time.time(), own_epochs, None if cost == epochs else cost, spare)
 
 
 def defaults_assignment(run: Run, threads: int, devices: int, gpu: bool = False) -> Assignment:
     """A training of the defaults that is no trial, for timing and for measuring memory."""
     repeats = run.likely_trainings / devices
-    return Assignment(0, 0, run.defaults, run.spec.epochs, run.spec.fitness, threads, repeats, gpu=gpu)
+    epochs = run.levers.defaults.epochs if run.levers else run.spec.epochs
+    return Assignment(0, 0, run.defaults, epochs, run.spec.fitness, threads, repeats, gpu=gpu)
 
 
 def assignment_of(run: Run, trial: int, threads: int, devices: int, gpu: bool = False) -> Assignment:
     # The forecast compares only trials of one length.
-    may_stop = not run.is_proof(trial) and run.length(trial) == run.spec.epochs
-    return msgspec.structs.replace(
+    may_stop = trial in run.search.history.rows and run.length(trial) == run.search.epochs
+    assignment = msgspec.structs.replace(
         defaults_assignment(run, threads, devices, gpu),
         trial=trial,
         seed=run.started[trial].seed,
@@ -40,3 +43,21 @@ def assignment_of(run: Run, trial: int, threads: int, devices: int, gpu: bool = 
         scores_test=run.is_proof(trial),
         record=None if run.is_proof(trial) else run.record_fitness,
     )
+    return _staged(run, assignment) if run.staged else assignment
+
+
+def _staged(run: Run, assignment: Assignment) -> Assignment:
+    assert run.levers
+    started, replace = run.started[assignment.trial], msgspec.structs.replace
+    if assignment.trial not in run.search.history.rows:
+        assignment = replace(assignment, repeats=1)  # No other trial has its shapes.
+    if started.candidate.move == "given":  # It counts in the proof, and may be the result.
+        assignment = replace(assignment, scores_test=True, record=None)
+    if started.spare is None or not run.time_limit:
+        return assignment
+    least, most = run.levers.epochs
+    lengths = 1, assignment.epochs
+    if run.is_proof(assignment.trial):
+        lengths = least, min(math.ceil(STRETCH * assignment.epochs), most)
+    seconds = run.time_limit - started.spare - run.seconds_used(time.time())
+    return replace(assignment, seconds=seconds, lengths=lengths)

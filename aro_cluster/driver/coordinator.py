@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from aro_cluster.driver.assignments import start_record
+from aro_cluster.driver.stages import Stages
 from aro_cluster.driver.trial import AtStopEpoch, Event, Notice
 from aro_cluster.run.checkpoints import DamagedCheckpointError, load_checkpoint
 from aro_cluster.run.formatting import duration, scores
@@ -20,6 +21,7 @@ from aro_cluster.run.records import Planned, TimeRanOut, TrialEnded, TrialPassed
 from aro_cluster.run.replay import Run
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.planning import TimeLeft, plan_of
+from aro_cluster.search.staged.stages import Finishing
 from aro_datasets.errors import AroError, listed
 from aro_datasets.redaction import redacted
 
@@ -27,6 +29,8 @@ FIRST_FAILURES = 3
 FAILURES_IN_A_ROW = 10
 WORKER_DEATHS = 3
 HANGS = 2
+_GRACE = 0.04
+"""The share by which a staged search's final trainings may overrun the time limit."""
 
 
 class OutOfTimeError(Exception):
@@ -45,16 +49,18 @@ class Coordinator:
 
     def __init__(self, run: Run, log: Log, progress: Progress) -> None:
         self.run, self._log, self._progress = run, log, progress
+        self._stages = Stages(run, log, progress) if run.staged else None
         self.per_gpu = 1
         """How many places a GPU has for trials."""
         self._places: dict[int, int] = {}
         self._waiting_for_room: set[int] = set()
-        self._interrupted = deque(sorted(run.search.running))
+        self._interrupted = deque(sorted(run.course.running))
         self._first_trials = [*self._interrupted, *range(len(run.started), len(run.started) + FIRST_FAILURES)]
         del self._first_trials[FIRST_FAILURES:]
         # After a stop for failures the user mends the cause, and the defaults deserve another try.
         defaults_waiting = any(each.move == "given" for each in run.search.running.values())
-        self._retry_defaults = len(run.ended) >= FIRST_FAILURES and not self.run.any_sound and not defaults_waiting
+        all_failed = len(run.ended) >= FIRST_FAILURES and not run.any_sound
+        self._retry_defaults = all_failed and not (defaults_waiting or run.staged)
         self._failures: list[TrialEnded] = []
         self._deaths: dict[int, list[str | None]] = defaultdict(list)
         """The nodes on which a trial's workers have died since it last got further."""
@@ -65,13 +71,17 @@ class Coordinator:
         """Starts an interrupted trial again, or else a new one. Returns None if there is none to start yet."""
         search = self.run.search
         if self._interrupted:
-            candidate = search.running[self._interrupted.popleft()]
+            candidate = self.run.course.running[self._interrupted.popleft()]
         elif self._waiting_for_room or self._awaiting_first_success() or not (proposed := self._ask()):
             return None
         else:
             candidate = search.ask_given(0) if self._retry_defaults else proposed
             self._retry_defaults = False
-            self.run.record(start_record(self.run, candidate, trial_seed(self.run.spec.seed, candidate.trial)))
+            seed, spare = (
+                trial_seed(self.run.spec.seed, candidate.trial),
+                self._stages.spare(candidate) if self._stages else None,
+            )
+            self.run.record(start_record(self.run, candidate, seed, spare))
         self._progress.running[candidate.trial] = TrialProgress(candidate.trial)
         self._progress.changed = True
         return candidate
@@ -91,7 +101,10 @@ class Coordinator:
 
     def check_time(self) -> None:
         """Raises OutOfTimeError, and records it, once the run's time limit has passed."""
-        if self._seconds_left() <= 0 and not self.run.search.finished:
+        run = self.run
+        finishing = run.staged and isinstance(run.staged.stage, Finishing)
+        grace = _GRACE * (run.time_limit or 0) if finishing else 0
+        if self._seconds_left() + grace <= 0 and not run.course.finished:
             self.run.record(TimeRanOut(time.time()))
             raise OutOfTimeError
 
@@ -102,6 +115,8 @@ class Coordinator:
     @property
     def demand(self) -> int:
         """The most trials that could run at once from now on."""
+        if self._stages:
+            return self._stages.demand
         search = self.run.search
         return max(len(search.running) + search.room // search.epochs, search.proof_runs_to_start)
 
@@ -136,14 +151,16 @@ class Coordinator:
         self.run.record(replace(trial, time=time.time()))  # The worker's clock may be ahead of ours.
         del self._progress.running[trial.trial]
         self._progress.changed = True
-        self._log.add(_ending_line(trial, self.run.started[trial.trial].candidate))
+        self._log.add(_ending_line(self.run, trial))
+        if self._stages:
+            self._stages.settle()
         self._failures = [*self._failures, trial] if trial.broke else []
         if self.run.any_sound:
             if sum(each.status != "diverged" for each in self._failures) >= FAILURES_IN_A_ROW:
                 raise self._halt(
                     f"The last {len(self._failures)} trials all failed", self._failures[-FIRST_FAILURES:]
                 )
-        elif all(number in self.run.ended for number in self._first_trials) or self.run.search.finished:
+        elif all(number in self.run.ended for number in self._first_trials) or self.run.course.finished:
             raise self._halt("No trial has completed", self._failures[:FIRST_FAILURES])
 
     def worker_died(
@@ -184,6 +201,8 @@ class Coordinator:
 
     def _ask(self) -> Candidate | None:
         """Brings the plan up to date, and asks the search. Under a time limit, the plan follows the pace."""
+        if self._stages:
+            return self._stages.ask()
         run, search, progress = self.run, self.run.search, self._progress
         on_plateau = 0 < run.spec.plateau * search.epochs <= search.spent - run.spent_at_record
         if run.planned and on_plateau:
@@ -221,9 +240,13 @@ class Coordinator:
         )
 
 
-def _ending_line(trial: TrialEnded, candidate: Candidate) -> str:
-    origins = {"given": "defaults", "proof": f"trial {candidate.parent} on a fresh seed"}
-    name = f"Trial {trial.trial} ({origins.get(candidate.move, candidate.move)})"
+def _ending_line(run: Run, trial: TrialEnded) -> str:
+    candidate = run.started[trial.trial].candidate
+    fresh = "final" if candidate.parent is None else f"trial {candidate.parent} on a fresh seed"
+    origin = {"given": "defaults", "proof": fresh}.get(candidate.move, candidate.move)
+    if run.levers and trial.trial not in run.search.history.rows:
+        origin += f": {run.levers.described(run.levers.regime_of(run.values(trial.trial)))}"
+    name = f"Trial {trial.trial} ({origin})"
     if trial.fitness is None:
         return f"{name} {trial.status}: {trial.cause}"
     figures = scores(trial.fitness, trial.final("map50"), trial.final("map50_95"))

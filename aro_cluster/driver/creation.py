@@ -19,6 +19,9 @@ from aro_cluster.search.stopping import stop_epochs_for
 from aro_cluster.trainers import user_code
 from aro_cluster.trainers.kinds import trainer_kind
 from aro_cluster.trainers.specs import stored_form
+from aro_cluster.trainers.staged.choices import is_staged
+from aro_cluster.trainers.staged.levers import WEIGHTS_FOLDER, has_limit, measured
+from aro_cluster.trainers.staged.values import StagedValues
 from aro_datasets.dataset.shards import ShardedDataset, write_shards
 from aro_datasets.errors import AroError, import_extra, listed
 from aro_datasets.schema import Dataset, Summary
@@ -26,7 +29,7 @@ from aro_datasets.storage.cache import content_key, publish
 from aro_datasets.storage.store import Store, is_remote, open_store
 from aro_detector.config.settings_file import differences
 
-_WEIGHTS_FOLDER, _CODE_FOLDER = "weights", "code"
+_CODE_FOLDER = "code"
 
 
 class Opened(NamedTuple):
@@ -36,22 +39,34 @@ class Opened(NamedTuple):
 
 
 def create_or_reopen(
-    spec: RunSpec, dataset: Dataset, store: Store, on_images: Callable[[int], None] = lambda count: None
+    spec: RunSpec,
+    dataset: Dataset,
+    store: Store,
+    on_images: Callable[[int], None] = lambda count: None,
+    note: Callable[[str], None] = lambda text: None,
 ) -> Opened:
     """Stores all that the trials need, and creates the run. Raises if the store holds a different search."""
     kind = trainer_kind(spec)
     dataset.refuse_errors()
     parameters, defaults = kind.space(spec, dataset.summary)
     run, earlier, start = Run.find(store), [], None
-    if not run and set(store.names()) - {DATA_FOLDER, _WEIGHTS_FOLDER, _CODE_FOLDER, journal.FOLDER}:
+    if not run and set(store.names()) - {DATA_FOLDER, WEIGHTS_FOLDER, _CODE_FOLDER, journal.FOLDER}:
         raise AroError(f"{store.location} holds other files and no run. Give a new or empty place for --out.")
     if spec.earlier_run:
         spec = replace(spec, earlier_run=open_store(spec.earlier_run).location)
         earlier = [] if run else earlier_settings(spec, parameters, defaults)
     if kept := run and kind.with_kept_download(spec, run):  # Whatever the hub holds now.
         spec = kept
-    elif start := kind.starting_file(spec):
-        key = content_key(_WEIGHTS_FOLDER, start.data, start.suffix)
+    else:
+        start = kind.starting_file(spec)
+    levers, starts = None, [start] if start else []
+    if not run and (is_staged(spec) or has_limit(spec)):
+        within = measured(spec, dataset, start, note)  # Refuses what is over the limit.
+        if is_staged(spec):
+            levers, starts = within
+            parameters, defaults = StagedValues(spec, levers, dataset.summary).space(levers.defaults)
+    if start:
+        key = content_key(WEIGHTS_FOLDER, start.data, start.suffix)
         spec = spec.with_options(weights=key, model=start.model)
     source = kind.source_code(spec)
     if run:
@@ -61,8 +76,8 @@ def create_or_reopen(
     if run:  # Its images stay scaled as its first trials saw them.
         summary = replace(shards.manifest.summary, sample_range=run.shards.manifest.summary.sample_range)
         shards = replace(shards, manifest=replace(shards.manifest, summary=summary))
-    if start:
-        publish(store, _WEIGHTS_FOLDER, start.data, start.suffix)
+    for each in starts:
+        publish(store, WEIGHTS_FOLDER, each.data, each.suffix)
     code = publish(store, _CODE_FOLDER, source, ".zip") if source else None
     stop_epochs = stop_epochs_for(spec.epochs) if spec.stops_early else ()
     created = RunCreated(
@@ -76,6 +91,7 @@ def create_or_reopen(
         code,
         limits_follow_data=True,
         revision=start.revision if start else None,
+        levers=levers,
     )
     return Opened(run or Run.create(store, created), shards, code)
 
@@ -85,7 +101,7 @@ def refuse_unworkable(spec: RunSpec) -> None:
     trainer_kind(spec).space(spec, None)
     refuse_missing_extra(spec.strategy)
     least = math.ceil(LEAST_BUDGET * spec.proof_epochs / spec.epochs)
-    if spec.final_epochs and spec.budget < least:
+    if spec.final_epochs and spec.budget < least and not is_staged(spec):
         raise AroError(
             f"A proof at {spec.final_epochs} epochs needs a budget of at least {least} trials of {spec.epochs}. "
             "Raise --budget, or lower --final-epochs."
@@ -104,7 +120,7 @@ def _refuse_other_search(run: Run, spec: RunSpec, dataset: Dataset, source: byte
         "budget": spec.budget == run.budget,
         "time": spec.time_limit in (run.time_limit, run.spec.time_limit),
         "strategy": spec.strategy == run.strategy,
-        "early_stop": spec.early_stop == bool(run.search.stop_epochs),
+        "early_stop": spec.early_stop == (run.spec.stops_early if run.staged else bool(run.search.stop_epochs)),
         "final_epochs": spec.proof_epochs == run.spec.proof_epochs,
     }
     before = stored_form(run.spec)

@@ -32,7 +32,7 @@ def earlier_settings(
     start = {each.name: defaults[each.name] for each in parameters}
     space = Space(parameters)
     found: list[dict[str, Any]] = []
-    others = run.search.not_out(each.trial for each in run.ranking)
+    others = run.course.not_out(each.trial for each in run.ranking)
     for trial in others if winner is None else [winner, *others]:
         values = start | run.values(trial)
         moved = space.settled(

@@ -22,7 +22,7 @@ from aro_cluster.run.checkpoints import (
 )
 from aro_cluster.run.heartbeat import TrialProgress
 from aro_cluster.run.records import Curve, Hardware, TrialEnded, TrialStatus, seconds_of
-from aro_cluster.trainers import Assignment, RunTrainer, Training
+from aro_cluster.trainers import FITTED_LENGTH, Assignment, RunTrainer, Training
 from aro_datasets.errors import AroError, StoreError, UnusableGpuError
 from aro_datasets.redaction import redacted
 from aro_datasets.storage.store import Store
@@ -157,8 +157,7 @@ class _Attempt:
                     # No save may let a resumed trial skip the decision, or land after a stop has cleared it.
                     pacer.wait()
                     yield AtStopEpoch(self.ending("stopped", f"After epoch {len(curve)} it was forecast to lose."))
-                if len(curve) < assignment.epochs:
+                length = int(point.get(FITTED_LENGTH, assignment.epochs))
+                if len(curve) < length:
                     pacer.save_if_due(prepare_save)
-                yield TrialProgress(
-                    trial, len(curve), seconds_of(curve), fitness, hardware.device, assignment.epochs
-                )
+                yield TrialProgress(trial, len(curve), seconds_of(curve), fitness, hardware.device, length)

@@ -11,7 +11,7 @@ from aro_cluster.report import charts, facts
 from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import figure, interval
 from aro_cluster.results.status import current_status
-from aro_cluster.run.formatting import duration
+from aro_cluster.run.formatting import duration, milliseconds
 from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.trainers.kinds import trainer_of
@@ -45,6 +45,7 @@ def render(run: Run) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"value": facts.as_text, "duration": duration, "figure": figure, "interval": interval}
+    environment.filters["milliseconds"] = milliseconds
     return environment.get_template("page.html").render(
         run=run,
         status=status,

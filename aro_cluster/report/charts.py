@@ -16,12 +16,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from aro_cluster.report.facts import as_text, compared, searched
+from aro_cluster.report.facts import as_text, compared, defaults_of, searched, tuned
 from aro_cluster.report.scale import Scale
 from aro_cluster.results.conclusion import Conclusion, mean_curve
 from aro_cluster.results.status import Status
+from aro_cluster.results.trade_off import ModelTried
 from aro_cluster.run.replay import Run
 from aro_cluster.search.space import Parameter
 
@@ -48,9 +49,12 @@ def draw_all(run: Run, status: Status, importance: Mapping[str, float], scale: S
         if (winner := status.conclusion.trial) is not None and run.ranking:
             figures["best"] = _best_so_far(run, status.conclusion, scale)
             figures["curves"] = _curves(run, status.conclusion, scale)
+        if winner is not None and (trials := tuned(run)):
             figures["scatters"] = _scatters(run, winner, importance, scale)
-            if run.started[run.ranking[0].trial].candidate.rabbit is not None:
+            if run.started[trials[0].trial].candidate.rabbit is not None:
                 figures["paths"] = _paths(run, importance)
+        if status.trade_off:
+            figures["trade_off"] = _trade_off(status.trade_off)
         return {name: _data_url(figure) for name, figure in figures.items()}
 
 
@@ -59,9 +63,9 @@ def _data_url(figure: Figure) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue().encode()).decode()}"
 
 
-def _label(name: object) -> str:
+def _label(name: object, longest: int = _LONGEST_NAME) -> str:
     """A name cut to length, and without the control characters that XML refuses."""
-    return "".join(each if each.isprintable() else "?" for each in as_text(name)[:_LONGEST_NAME])
+    return "".join(each if each.isprintable() else "?" for each in as_text(name)[:longest])
 
 
 def _chart(height: float = 3.2, **labels: Any) -> tuple[Figure, Axes]:
@@ -84,7 +88,7 @@ def _best_so_far(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
     costs = np.cumsum([run.cost(trial) for trial in trials]) / run.spec.epochs
     fitness = scale.drawn([trial.fitness for trial in trials])
     fresh = np.array([run.is_proof(trial.trial) for trial in trials])
-    of_defaults = np.array([run.values(trial.trial) == run.defaults for trial in trials])
+    of_defaults = np.array([run.values(trial.trial) == defaults_of(run) for trial in trials])
     axes.plot(
         costs[~fresh],
         fitness[~fresh],
@@ -106,6 +110,22 @@ def _best_so_far(run: Run, conclusion: Conclusion, scale: Scale) -> Figure:
         if chosen.any():
             axes.plot(costs[chosen], fitness[chosen], "D", color=colour, markersize=4, label=f"Fresh: {label}")
     axes.set_xlim(left=0)
+    _legend(axes)
+    return figure
+
+
+def _trade_off(tried: Sequence[ModelTried]) -> Figure:
+    figure, axes = _chart(xlabel="Latency in ms", ylabel="Fitness", xscale="log")
+    figure.subplots_adjust(right=0.66)
+    best = [(each.ms, each.fitness) for each in tried if not each.beaten]
+    axes.step(*zip(*best, strict=True), color=_PALE, where="post")
+    for name in dict.fromkeys(each.network for each in tried):
+        own = [(each.ms, each.fitness) for each in tried if each.network == name]
+        axes.plot(*zip(*own, strict=True), "o", label=_label(name, 2 * _LONGEST_NAME))
+    for each in tried:
+        axes.annotate(f"{each.imgsz} px", (each.ms, each.fitness), (5, -3), textcoords="offset points")
+    axes.margins(0.1)
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_locator=NullLocator())
     _legend(axes)
     return figure
 
@@ -159,14 +179,15 @@ def _scatters(run: Run, winner: int, importance: Mapping[str, float], scale: Sca
     height = 1.8 * rows + 0.1
     figure = Figure((_WIDTH, height))
     figure.subplots_adjust(0.07, 0.3 / height, 0.98, 1 - 0.3 / height, 0.2, 0.5)
-    trials = [trial.trial for trial in run.ranking]
-    fitness = scale.drawn([trial.fitness for trial in run.ranking])
+    trials = [trial.trial for trial in tuned(run)]
+    fitness = scale.drawn([run.ended[trial].fitness for trial in trials])
+    defaults = run.staged.setup.defaults if run.staged and run.staged.setup else run.defaults
     for index, parameter in enumerate(parameters):
         axes = figure.add_subplot(rows, _COLUMNS, index + 1, xlim=(-0.05, 1.05))
         axes.set_title(_label(parameter.name), fontsize=9, y=1)
         units = _units(run, parameter, trials)
         axes.plot(units, fitness, ".", color=_BLUE, alpha=0.5, markersize=5, rasterized=_is_dense(run))
-        axes.axvline(parameter.encode(run.defaults[parameter.name]), color=_GREY, linestyle="--", linewidth=0.8)
+        axes.axvline(parameter.encode(defaults[parameter.name]), color=_GREY, linestyle="--", linewidth=0.8)
         if winner in trials:
             axes.plot(units[trials.index(winner)], fitness[trials.index(winner)], "o", color=_ORANGE, markersize=5)
         _mark_values(axes.xaxis, parameter)

@@ -13,6 +13,7 @@ from aro_cluster.results.conclusion import Conclusion
 from aro_cluster.results.tables import trial_row
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.replay import Run
+from aro_cluster.search.staged.levers import LEVERS
 
 _LEAST_FOR_IMPORTANCE, _TRIALS_PER_PARAMETER, _LEAST_EXPLAINED = 20, 2, 0.3
 _LEAST_FOR_CORRELATION = 3
@@ -48,8 +49,19 @@ def commands(run: Run, training: str | None) -> list[str]:
 
 def changes(run: Run, conclusion: Conclusion) -> list[tuple[str, Any, Any]]:
     """The name, default and recommended value of each hyperparameter that changed."""
-    values = run.defaults if conclusion.trial is None else run.values(conclusion.trial)
-    return [(name, run.defaults[name], value) for name, value in values.items() if value != run.defaults[name]]
+    defaults = defaults_of(run)
+    values = defaults if conclusion.trial is None else run.values(conclusion.trial)
+    return [(name, defaults.get(name), value) for name, value in values.items() if value != defaults.get(name)]
+
+
+def defaults_of(run: Run) -> dict[str, Any]:
+    """The values that the result is compared with."""
+    return run.values(run.baseline.trial) if run.baseline else run.defaults
+
+
+def tuned(run: Run) -> list[TrialEnded]:
+    """The complete trials that differ in their hyperparameters alone, the best first."""
+    return [trial for trial in run.ranking if trial.trial in run.search.history.rows]
 
 
 def importance(run: Run) -> dict[str, float]:
@@ -59,7 +71,8 @@ def importance(run: Run) -> dict[str, float]:
     """
     search = run.search
     least = max(_LEAST_FOR_IMPORTANCE, _TRIALS_PER_PARAMETER * len(search.space))
-    if sum(not trial.broke for trial in searched(run)) < least or search.explained() < _LEAST_EXPLAINED:
+    sound = [trial for trial in searched(run) if not trial.broke and trial.trial in search.history.rows]
+    if len(sound) < least or search.explained() < _LEAST_EXPLAINED:
         return {}
     rng = np.random.default_rng(0)
     positions = rng.choice(search.history.positions(), _PROBED_TRIALS)
@@ -92,15 +105,13 @@ def classes(run: Run, conclusion: Conclusion) -> list[ClassScore]:
 
 def correlations(run: Run) -> list[Correlation]:
     """How well short trainings ranked long ones."""
-    spec = run.spec
-    curves = [
-        [point["fitness"] for point in trial.curve] for trial in run.ranking if len(trial.curve) == spec.epochs
-    ]
+    spec, epochs = run.spec, run.search.epochs
+    curves = [[point["fitness"] for point in trial.curve] for trial in tuned(run) if len(trial.curve) == epochs]
     pairs: dict[str, Sequence[tuple[Any, Any]]] = {
-        f"Epoch {epoch} against epoch {spec.epochs}, in complete trials": [
+        f"Epoch {epoch} against epoch {epochs}, in complete trials": [
             (each[epoch - 1], each[-1]) for each in curves
         ]
-        for epoch in run.search.stop_epochs or filter(None, [spec.epochs // 2])
+        for epoch in run.search.stop_epochs or filter(None, [epochs // 2])
     }
     if spec.proof_epochs != spec.epochs and (verdict := run.search.verdict()):
         pairs[f"Trials of {spec.epochs} epochs against their fresh runs of {spec.proof_epochs}"] = [
@@ -124,6 +135,9 @@ def moves(run: Run) -> dict[str, float]:
 
 def table(run: Run) -> tuple[list[str], list[list[Any]]]:
     heads = {name: _HEADS.get(name, name) for name in _COLUMNS}
-    heads |= {f"hp.{each.name}": each.name for each in run.search.space.parameters}
+    if run.staged:
+        heads |= {f"hp.{name}": name for name in LEVERS if name not in heads} | {"ms": "ms"}
+    if run.search.history.rows or not run.staged:
+        heads |= {f"hp.{each.name}": each.name for each in run.search.space.parameters}
     rows = [trial_row(run, trial) | {"seconds": round(trial.seconds)} for _, trial in sorted(run.ended.items())]
-    return list(heads.values()), [[row[name] for name in heads] for row in rows]
+    return list(heads.values()), [[row.get(name) for name in heads] for row in rows]

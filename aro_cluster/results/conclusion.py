@@ -41,12 +41,15 @@ class Conclusion(msgspec.Struct, frozen=True):
 
 def conclusion_of(run: Run) -> Conclusion:
     """What the run recommends. A gain is judged only by the fresh runs of the proofs that have ended."""
-    search = run.search
+    search = run.course
     if not (verdict := search.verdict()):
         return _without_verdict(run)
     defaults, winner = next(iter(verdict.arms.values())), verdict.arms[verdict.winner]
-    summary, last = _summary(verdict, run.spec.proof_epochs), search.proofs[verdict.looks - 1]
-    if search.history.candidates[-1].trial > min(last.scores):
+    length = "" if run.staged else f" at {run.spec.proof_epochs} epochs"
+    summary, last = _summary(verdict, length), search.proofs[verdict.looks - 1]
+    if run.staged:
+        summary += _what_was_compared(run, defaults.trial, winner.trial)
+    if max(trial for trial in run.started if not run.is_proof(trial)) > min(last.scores):
         summary += f" Trials after {max(last.scores)} are unconfirmed."
     tested = {"defaults": defaults, "winner": winner}
     return Conclusion(
@@ -64,11 +67,13 @@ def conclusion_of(run: Run) -> Conclusion:
 
 def weights_to_keep(run: Run) -> set[int]:
     """The trials whose weights are kept: the best, the exported one, and those that a proof may yet choose."""
-    proofs, verdict = run.search.proofs, run.search.verdict()
+    proofs, verdict = run.course.proofs, run.course.verdict()
     undecided = [trial for proof in proofs[len(proofs[-1].ended) if proofs else 0 :] for trial in proof.scores]
     finalists = list(verdict.arms.values())[1:] if verdict else []
     rivals = [next(iter(arm.scores)) for arm in finalists if not arm.out]
     chosen = (best.trial if (best := run.best) else None, conclusion_of(run).exported_trial)
+    if run.staged and run.baseline:  # They may yet be the result, without a further training.
+        rivals.append(run.baseline.trial)
     return {*undecided, *rivals, *(trial for trial in chosen if trial is not None)}
 
 
@@ -92,18 +97,35 @@ def interval(gain: Gain) -> str:
     return f"{CONFIDENCE:.0%} interval {figure(gain.low, gain, '+')} to {figure(gain.high, gain, '+')}"
 
 
+def _what_was_compared(run: Run, defaults: int, winner: int) -> str:
+    """Names a staged search's result, and says if the defaults were not trained as `aro train` would."""
+    levers = run.levers
+    assert levers
+    theirs, ours = (levers.regime_of(run.values(trial)) for trial in (defaults, winner))
+    text = f" The result is {levers.described(ours)}."
+    if levers.defaults_are_limited:
+        text += " The usual defaults are outside the limit or the space, so the nearest stand in for them."
+    if theirs != levers.defaults:
+        return text + (
+            f" The defaults were cut to {levers.described(theirs)}: {levers.defaults.epochs} epochs at "
+            f"{levers.defaults.imgsz} px would have taken too much of the search."
+        )
+    return f"{text} The defaults are {levers.described(theirs)}."
+
+
 def _without_verdict(run: Run) -> Conclusion:
-    search = run.search
+    search = run.course
     if not search.finished:
         reason = "the search has not finished"
     elif search.proofs:
         reason = "too few of the fresh runs completed"
-    elif search.next_proof:
+    elif run.search.next_proof:
         reason = "no trial of other settings than the defaults completed"
     else:
         reason = "the budget or the time was too small for fresh runs"
     summary = f"Unconfirmed: {reason}. {_LUCK}"
-    if not (left := search.not_out(each.trial for each in run.ranking)):
+    ranking = sorted(run.complete, key=lambda each: -(each.fitness or 0)) if run.staged else run.ranking
+    if not (left := search.not_out(each.trial for each in ranking)):
         return Conclusion("unconfirmed", None, summary)
     return Conclusion(
         "unconfirmed", left[0], summary, warning=_early_peak(run, left[:1]), fitness=run.ended[left[0]].fitness
@@ -122,12 +144,12 @@ def _early_peak(run: Run, trials: list[int]) -> str | None:
     )
 
 
-def _summary(verdict: Verdict, epochs: int) -> str:
+def _summary(verdict: Verdict, length: str) -> str:
     defaults, *finalists = verdict.arms.values()
     winner = verdict.arms[verdict.winner]
-    alone = f"fitness {figure(winner.fitness)} on {_seeds(len(winner.scores))} at {epochs} epochs"
+    alone = f"fitness {figure(winner.fitness)} on {_seeds(len(winner.scores))}{length}"
     if verdict.gain:
-        finding = _comparison(verdict, verdict.gain, epochs)
+        finding = _comparison(verdict, verdict.gain, length)
     elif verdict.outcome == "defaults":
         finding = f"Use the defaults: no finalist is left. They have {alone}."
     else:
@@ -141,7 +163,7 @@ def _summary(verdict: Verdict, epochs: int) -> str:
     return " ".join([finding, *notes])
 
 
-def _comparison(verdict: Verdict, gain: Gain, epochs: int) -> str:
+def _comparison(verdict: Verdict, gain: Gain, length: str) -> str:
     defaults, *finalists = verdict.arms.values()
     finding = {
         "better": f"Trial {gain.finalist} beats the defaults",
@@ -158,7 +180,7 @@ def _comparison(verdict: Verdict, gain: Gain, epochs: int) -> str:
     pooled = f" The runs of {verdict.looks} proofs count together." if verdict.looks > 1 else ""
     return (
         f"{finding}. Gain {figure(gain.gain, gain, '+')} ({interval(gain)}): fitness {figure(gain.fitness, gain)} "
-        f"against {figure(gain.defaults_fitness, gain)}, on {runs} at {epochs} epochs. {scope}.{pooled}"
+        f"against {figure(gain.defaults_fitness, gain)}, on {runs}{length}. {scope}.{pooled}"
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.status import score_of
 from aro_cluster.run.replay import Run
+from aro_cluster.trainers import FITTED_LENGTH
 from aro_cluster.trainers.kinds import KINDS, trainer_of
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_datasets.storage.outputs import write_named_file
@@ -30,6 +31,7 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
         which = none if number is None else f"Trial {number} has not completed"
         raise AroError(f"{which}, so there is nothing to export. `aro status` shows where the run stands.")
     values = run.values(trial.trial)
+    planned = run.planned_length(trial.trial)
     recommended = trial.trial in (*conclusion.fresh_runs, conclusion.trial)
     return trainer.exported_options(values, trial) | {
         "epochs": run.length(trial.trial),
@@ -39,12 +41,13 @@ def exported_settings(run: Run, number: int | None = None) -> dict[str, Any]:
             "run": run.store.location,
             **msgspec.structs.asdict(score_of(run, trial)),
             "defaults_fitness": run.baseline and run.baseline.fitness,
-            "run_finished": run.search.finished,
+            "run_finished": run.course.finished,
             "conclusion": msgspec.to_builtins(conclusion) if recommended else None,
             "mode_reasons": trial.hardware[-1].reasons if trial.hardware else (),
             "on_one_hardware": len(trial.hardware) == 1,
+            "kept_its_length": all(point.get(FITTED_LENGTH) in (None, planned) for point in trial.curve),
             "data_fingerprint": run.shards.manifest.summary.fingerprint,
-            "revision": run.revision,
+            "revision": network.revision if (network := trainer.network_of(values)) else run.revision,
         },
     }
 

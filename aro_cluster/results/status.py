@@ -7,14 +7,15 @@ import msgspec
 
 from aro_cluster.results.conclusion import Conclusion, conclusion_of
 from aro_cluster.results.tables import trial_row
-from aro_cluster.run.checkpoints import has_weights, weights_key
+from aro_cluster.results.trade_off import ModelTried, trade_off
+from aro_cluster.run.checkpoints import BEST_WEIGHTS, has_weights, weights_key
 from aro_cluster.run.heartbeat import Heartbeat, TrialProgress, live_heartbeat
-from aro_cluster.run.pace import seconds_left
+from aro_cluster.run.pace import epochs_spent, seconds_left
 from aro_cluster.run.records import TrialEnded, TrialStatus
 from aro_cluster.run.replay import Run
 from aro_cluster.run.submissions import waiting_submissions
 from aro_cluster.run.unfinished import last_progress
-from aro_cluster.trainers.kinds import trainer_kind
+from aro_cluster.trainers.kinds import trainer_of
 
 Phase = Literal["submitted", "running", "interrupted", "out of time", "finished"]
 
@@ -67,6 +68,9 @@ class Status(msgspec.Struct, frozen=True):
     """The model and its backbone, in words."""
     revision: str | None = None
     """Of the pretrained network that the trials start from."""
+    limit: str | None = None
+    trade_off: list[ModelTried] = []
+    """Both are a staged search's."""
 
     @property
     def network_and_revision(self) -> str:
@@ -80,7 +84,7 @@ def score_of(run: Run, trial: TrialEnded) -> Score:
 
 def _phase(run: Run, heartbeat: Heartbeat | None) -> Phase:
     if run.over:
-        return "finished" if run.search.finished else "out of time"
+        return "finished" if run.course.finished else "out of time"
     return "running" if heartbeat else "interrupted"
 
 
@@ -89,14 +93,17 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
     best, baseline = run.best, run.baseline
     running = [each for each in heartbeat.running if each.trial not in run.ended] if heartbeat else []
     counts = Counter(trial.status for trial in run.ended.values())
-    epochs = sum(max(run.cost(each), 1) for each in run.ended.values()) + sum(each.epochs for each in running)
+    epochs = sum(max(run.cost(each), 1) for each in run.ended.values()) + epochs_spent(run, running)
+    conclusion, trainer = conclusion_of(run), trainer_of(run)
+    values = run.defaults if conclusion.trial is None else run.values(conclusion.trial)
+    chosen = trainer.network_of(values)
     return Status(
         run=run.store.location,
         state=_phase(run, heartbeat),
         trainer=run.spec.trainer,
-        model=trainer_kind(run.spec).settings(run.spec).model,
+        model=chosen.model if chosen else trainer.settings(run.spec).model,
         strategy=run.strategy,
-        epochs=run.spec.epochs,
+        epochs=values["epochs"] if chosen else run.spec.epochs,
         budget=run.budget,
         spent=epochs / run.spec.epochs,
         time_limit=run.time_limit,
@@ -107,7 +114,7 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
         defaults=score_of(run, baseline) if baseline else None,
         best=score_of(run, best) if best else None,
         best_hyperparameters=run.values(best.trial) if best else None,
-        conclusion=conclusion_of(run),
+        conclusion=conclusion,
         problems=[
             Problem(each.trial, each.status, each.cause, each.traceback)
             for each in run.ended.values()
@@ -115,8 +122,10 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
         ],
         slots=heartbeat.slots if heartbeat else None,
         resume_command=run.resume_command(),
-        network=trainer_kind(run.spec).network(run.spec),
-        revision=run.revision,
+        network=chosen.name if chosen else trainer.network(run.spec),
+        revision=chosen.revision if chosen else run.revision,
+        limit=run.levers.limit if run.levers else None,
+        trade_off=trade_off(run),
     )
 
 
@@ -125,7 +134,7 @@ def current_status(run: Run) -> Status:
     status = status_of(run, heartbeat := live_heartbeat(run.store, run.driver))
     if not heartbeat:
         left = last_progress(run)
-        spent = status.spent + sum(each.epochs for each in left.running) / run.spec.epochs
+        spent = status.spent + epochs_spent(run, left.running) / run.spec.epochs
         status = msgspec.structs.replace(
             status, unfinished=left.running, spent=spent, seconds_used=run.seconds_used(left.time)
         )
@@ -133,5 +142,7 @@ def current_status(run: Run) -> Status:
         status = msgspec.structs.replace(status, state="submitted")
     trial = status.conclusion.exported_trial
     if trial is not None and has_weights(run.store, trial):
-        status = msgspec.structs.replace(status, weights=run.store.locate(weights_key(trial)))
+        is_copied = run.staged and run.over and not heartbeat and BEST_WEIGHTS in run.store.names()
+        key = BEST_WEIGHTS if is_copied else weights_key(trial)
+        status = msgspec.structs.replace(status, weights=run.store.locate(key))
     return status

@@ -38,8 +38,10 @@ class Tables:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        values = {f"hp.{name}": _VALUE_TYPES[type(value)] for name, value in run.defaults.items()}
-        self._trials = [pa.schema(_TRIAL_COLUMNS | values).empty_table()]
+        examples = run.defaults | (run.levers.hyperparameters if run.levers else {})
+        values = {f"hp.{name}": _VALUE_TYPES[type(value)] for name, value in examples.items()}
+        speeds = dict.fromkeys(_speeds(run, run.defaults), pa.float64())
+        self._trials = [pa.schema(_TRIAL_COLUMNS | speeds | values).empty_table()]
         self._epochs = [pa.schema(_EPOCH_COLUMNS).empty_table()]
         self.catch_up()
 
@@ -82,5 +84,14 @@ def trial_row(run: Run, trial: TrialEnded) -> dict[str, Any]:
         "seed": started.seed,
         "device": trial.hardware[-1].device if trial.hardware else None,
         "mode": trial.hardware[-1].mode if trial.hardware else None,
+        **_speeds(run, run.values(trial.trial)),
         **{f"hp.{name}": value for name, value in run.values(trial.trial).items()},
     }
+
+
+def _speeds(run: Run, values: dict[str, Any]) -> dict[str, float]:
+    """The columns that only a staged search has."""
+    if not run.levers:
+        return {}
+    index, size, _ = run.levers.regime_of(values)
+    return {"ms": run.levers.networks[index].ms[size], "gflops": run.levers.networks[index].gflops[size]}

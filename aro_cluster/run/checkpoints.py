@@ -10,6 +10,8 @@ from aro_cluster.run.records import Curve, Hardware
 from aro_datasets.errors import StoreError
 from aro_datasets.storage.store import Store
 
+BEST_WEIGHTS = "best.pt"
+
 _FOLDER = "checkpoints"
 _DIGEST_BYTES = 32
 

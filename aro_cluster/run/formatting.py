@@ -7,6 +7,10 @@ def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
+def milliseconds(ms: float) -> str:
+    return f"{ms:.{int(ms < 100)}f} ms"
+
+
 def scores(fitness: float, map50: float | None, map50_95: float | None) -> str:
     text = f"fitness {fitness:.4f}" if abs(fitness) < 1e9 else f"fitness {fitness:.4g}"
     if map50 is None or map50_95 is None:

@@ -8,9 +8,11 @@ from aro_cluster.search import StrategyName
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.proof_size import ProofSize
 from aro_cluster.search.space import Parameter
+from aro_cluster.search.staged.levers import Levers
+from aro_cluster.search.staged.stages import Stage
 from aro_datasets.dataset.shards import Manifest
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 TrialStatus = Literal["complete", "stopped", "diverged", "failed", "timed_out"]
 Curve = list[dict[str, float]]
@@ -60,6 +62,8 @@ class RunCreated(msgspec.Struct, frozen=True, tag="run"):
     """Without it, scores counted at most 100 objects of a class in an image."""
     revision: str | None = None
     """Of the pretrained network, if the spec's `weights` is the run's copy of a download."""
+    levers: Levers | None = None
+    """What a staged search chooses among. `defaults` then names a network, size and length too."""
 
     @property
     def predates_recipes(self) -> bool:
@@ -93,6 +97,13 @@ class Planned(msgspec.Struct, frozen=True, tag="plan"):
     time: float
 
 
+class StageBegan(msgspec.Struct, frozen=True, tag="stage"):
+    """A staged search went on to its next stage."""
+
+    stage: Stage
+    time: float
+
+
 class TimeRanOut(msgspec.Struct, frozen=True, tag="deadline"):
     """The time limit passed before the search had finished."""
 
@@ -109,6 +120,8 @@ class TrialStarted(msgspec.Struct, frozen=True, tag="start", omit_defaults=True)
     """Its length, if that is not the spec's."""
     cost: int | None = None
     """What it takes from the budget if it completes, if that is not its length."""
+    spare: float | None = None
+    """If set, it fits its length so as to end this many seconds before the run's time limit."""
 
 
 class TrialPassed(msgspec.Struct, frozen=True, tag="pass"):
@@ -157,4 +170,4 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
         return self.curve[-1].get(metric) if self.status == "complete" else None
 
 
-Record = RunCreated | DriverStarted | Planned | TimeRanOut | TrialStarted | TrialPassed | TrialEnded
+Record = RunCreated | DriverStarted | Planned | StageBegan | TimeRanOut | TrialStarted | TrialPassed | TrialEnded

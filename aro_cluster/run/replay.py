@@ -3,6 +3,7 @@
 import math
 import shlex
 import threading
+from functools import partial
 from typing import Any
 
 from aro_cluster.run.journal import Journal
@@ -11,6 +12,7 @@ from aro_cluster.run.records import (
     Planned,
     Record,
     RunCreated,
+    StageBegan,
     TimeRanOut,
     TrialEnded,
     TrialPassed,
@@ -20,16 +22,17 @@ from aro_cluster.run.spec import DEFAULT_BUDGET, LARGEST_BUDGET, RunSpec
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import STRATEGIES, Search
 from aro_cluster.search.space import Space
+from aro_cluster.search.staged.search import StagedSearch
 from aro_datasets.errors import AroError
 from aro_datasets.storage.store import Store, open_store
 
 DATA_FOLDER = "data"
 
 
-def holds_former_run(store: Store) -> bool:
-    """Whether the store holds a run from before recipes. It reads only the first record."""
+def first_record(store: Store) -> RunCreated | None:
+    """Reads how the store's run was created, and no other record."""
     created = Journal(store).first()
-    return isinstance(created, RunCreated) and created.predates_recipes
+    return created if isinstance(created, RunCreated) else None
 
 
 class Run:
@@ -49,17 +52,20 @@ class Run:
         self.limits_follow_data = created.limits_follow_data
         self.lock = threading.Lock()
         """Other threads hold it while they read."""
-        self.search = Search(
-            Space(created.parameters),
-            budget=self.spec.budget,
-            population=self.spec.population,
-            seed=self.spec.seed,
+        self.levers, self.earlier = created.levers, created.earlier
+        spec, space = self.spec, Space(created.parameters)
+        new_search = partial(
+            Search,
+            budget=spec.budget,
+            population=spec.population,
+            seed=spec.seed,
             strategy=STRATEGIES[self.strategy],
-            given=[self.defaults],
-            earlier=created.earlier,
-            epochs=self.spec.epochs,
-            stop_epochs=created.stop_epochs,
         )
+        self.staged = StagedSearch(space, new_search) if self.levers else None
+        self.course = self.staged or new_search(
+            space, given=[self.defaults], earlier=self.earlier, epochs=spec.epochs, stop_epochs=created.stop_epochs
+        )
+        """The whole search, with its proofs."""
         self.budget, self.time_limit = self.spec.budget, self.spec.time_limit
         self.planned = self.out_of_time = False
         """Whether there is a plan, and whether the time ran out, under the present limits."""
@@ -95,6 +101,11 @@ class Run:
             )
         return run
 
+    @property
+    def search(self) -> Search:
+        """The part of the search that moves hyperparameters. Unless it is staged, that is all of it."""
+        return self.course.tuning if isinstance(self.course, StagedSearch) else self.course
+
     def record(self, record: Record) -> None:
         self._journal.append(record)
         with self.lock:
@@ -113,9 +124,14 @@ class Run:
                     self.budget, self.time_limit = record.budget, record.time_limit
                     self.planned = self.out_of_time = False
                     self.spent_at_record = search.spent
-                    search.plan(
-                        self.budget * search.epochs - search.proof_runs * self.spec.proof_epochs, search.next_proof
-                    )
+                    if self.staged:
+                        self.staged.extend()
+                    else:
+                        proved = search.proof_runs * self.spec.proof_epochs
+                        search.plan(self.budget * search.epochs - proved, search.next_proof)
+            case StageBegan():
+                assert self.staged
+                self.staged.begin(record.stage)
             case Planned():
                 self.planned = True
                 search.plan(record.limit, record.proof)
@@ -123,7 +139,7 @@ class Run:
                 self.out_of_time = True
             case TrialStarted():
                 self.started[record.candidate.trial] = record
-                search.start(record.candidate)
+                self.course.start(record.candidate)
             case TrialPassed():
                 search.observe(record.trial, record.epoch, record.fitness)
             case TrialEnded():
@@ -131,7 +147,8 @@ class Run:
                 stopped = record.status == "stopped"
                 if stopped:
                     search.observe(record.trial, len(record.curve), record.curve[-1]["fitness"])
-                search.tell(record.trial, record.fitness, self.cost(record), stopped=stopped)
+                cost = len(record.curve) if self.staged else self.cost(record)
+                self.course.tell(record.trial, record.fitness, cost, stopped=stopped)
                 best = -math.inf if self.record_fitness is None else self.record_fitness
                 if record.fitness is not None and record.fitness > best and not self.is_proof(record.trial):
                     self.spent_at_record, self.record_fitness = search.spent, record.fitness
@@ -152,6 +169,12 @@ class Run:
 
     def length(self, trial: int) -> int:
         """The trial's epochs, if it completes."""
+        started, ended = self.started[trial], self.ended.get(trial)
+        if started.spare is not None and ended and ended.status == "complete":
+            return len(ended.curve)
+        return self.planned_length(trial)
+
+    def planned_length(self, trial: int) -> int:
         return self.started[trial].epochs or self.usual_length(self.started[trial].candidate)
 
     def resume_command(self, address: str | None = None) -> str:
@@ -161,10 +184,13 @@ class Run:
 
     def cost(self, trial: TrialEnded) -> int:
         """What the trial took from the budget, in epochs."""
-        length = self.length(trial.trial)
-        whole = self.started[trial.trial].cost or length
         # A user's function may complete its training without reporting each epoch.
-        return whole if trial.status == "complete" else math.ceil(whole * len(trial.curve) / length)
+        epochs = self.length(trial.trial) if trial.status == "complete" else len(trial.curve)
+        return math.ceil(self.cost_of_epochs(trial.trial, epochs))
+
+    def cost_of_epochs(self, trial: int, epochs: int) -> float:
+        length = self.planned_length(trial)
+        return (self.started[trial].cost or length) * epochs / length
 
     @property
     def any_sound(self) -> bool:
@@ -173,12 +199,13 @@ class Run:
 
     def values(self, trial: int) -> dict[str, Any]:
         """Every hyperparameter of the trial, searched or fixed."""
-        return self.defaults | self.started[trial].candidate.values
+        values = self.started[trial].candidate.values
+        return values | {"epochs": self.length(trial)} if self.staged else self.defaults | values
 
     @property
     def over(self) -> bool:
         """Whether the budget or the time is spent."""
-        return self.search.finished or self.out_of_time
+        return self.course.finished or self.out_of_time
 
     @property
     def likely_trainings(self) -> int:

@@ -48,10 +48,22 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
         str, Meta(description="aro, ultralytics, or MODULE:FUNCTION. With ultralytics, --model is one of theirs.")
     ] = "aro"
     budget: Annotated[
-        int, Meta(ge=1, le=LARGEST_BUDGET, description="Full trainings' worth of epochs, the proof included.")
+        int,
+        Meta(ge=1, le=LARGEST_BUDGET, description="Compute, in trainings of the defaults, the proof included."),
     ] = DEFAULT_BUDGET
     time: Annotated[
         str | None, Meta(description="End within this time, such as 8h. Without --budget, it is the only limit.")
+    ] = None
+    max_latency: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        Meta(description="Train nothing that takes more milliseconds for an image, under onnxruntime."),
+    ] = None
+    max_gflops: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        Meta(description="Train nothing that takes more GFLOPs for an image. By default, twice the defaults'."),
+    ] = None
+    latency_file: Annotated[
+        str | None, Meta(description="Take latencies from this file, which `aro doctor --latency` wrote.")
     ] = None
     strategy: Annotated[StrategyName, Meta(description="aro is guided by a model; aro-paper is as published.")] = (
         "aro"

@@ -12,7 +12,7 @@ _KEY = "unfinished.json"
 
 def save_progress(run: Run, heartbeat: Heartbeat) -> None:
     """Stores the open trials' progress as a driver leaves."""
-    if run.search.running:
+    if run.course.running:
         run.store.write(_KEY, msgspec.json.encode(_merged(run, [heartbeat, *_stored(run)])))
     else:
         run.store.delete(_KEY)
@@ -20,7 +20,7 @@ def save_progress(run: Run, heartbeat: Heartbeat) -> None:
 
 def last_progress(run: Run) -> Heartbeat:
     """Reads the open trials' progress in a run that has no driver."""
-    return _merged(run, _stored(run) if run.search.running else [])
+    return _merged(run, _stored(run) if run.course.running else [])
 
 
 def _stored(run: Run) -> list[Heartbeat]:
@@ -33,7 +33,7 @@ def _stored(run: Run) -> list[Heartbeat]:
 
 
 def _merged(run: Run, heartbeats: list[Heartbeat]) -> Heartbeat:
-    furthest = {trial: TrialProgress(trial) for trial in sorted(run.search.running)}
+    furthest = {trial: TrialProgress(trial) for trial in sorted(run.course.running)}
     for each in (each for heartbeat in heartbeats for each in heartbeat.running):
         if each.trial in furthest and each.epochs > furthest[each.trial].epochs:
             furthest[each.trial] = each

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from aro_cluster.search.space import Array, Space
 
-Move = Literal["given", "earlier", "random", "detour", "hide", "tpe", "proof"]
+Move = Literal["given", "earlier", "race", "opening", "random", "detour", "hide", "tpe", "proof"]
 NO_RESULT = -math.inf
 
 

@@ -11,6 +11,7 @@ import msgspec
 from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
+from aro_cluster.search.staged.levers import Levers, Network
 from aro_cluster.trainers.space import SpaceAndDefaults
 from aro_datasets.dataset.shards import Manifest, ShardedDataset
 from aro_datasets.schema import Summary
@@ -21,6 +22,8 @@ from aro_detector.config.settings import Fitness, TrainOptions
 
 Values = Mapping[str, Any]
 """A trial's value for each name in the space, searched or fixed."""
+FITTED_LENGTH = "fitted_length"
+"""The metric with which a training that must end in time says how many epochs it now has."""
 
 
 class Assignment(msgspec.Struct, frozen=True):
@@ -42,6 +45,9 @@ class Assignment(msgspec.Struct, frozen=True):
     """The fitness that makes its weights worth keeping. None means any."""
     gpu: bool = False
     """Whether it was given a GPU. It must then raise UnusableGpuError rather than train on the CPU."""
+    seconds: float | None = None
+    """If set, it ends within this time, by taking any of `lengths` in place of `epochs`."""
+    lengths: tuple[int, int] = (0, 0)
 
 
 class Training(Protocol):
@@ -105,6 +111,7 @@ class RunTrainer(ABC):
     shards_location: str
     manifest: Manifest
     code: str | None = None
+    levers: Levers | None = None
 
     options_type: ClassVar[type[msgspec.Struct]] = BasicOptions
     """Its keys of a spec. They include those of BasicOptions."""
@@ -174,6 +181,10 @@ class RunTrainer(ABC):
     def network(cls, spec: RunSpec) -> str:
         """What it trains, in words."""
         return str(cls.settings(spec).model or spec.trainer)
+
+    def network_of(self, values: Values) -> Network | None:
+        """The one of a staged search's networks that these values name."""
+        return self.levers.networks[self.levers.regime_of(values).network] if self.levers else None
 
     @property
     def description(self) -> str:

@@ -1,9 +1,12 @@
 """The trainer of aro's own detectors. Torch is imported only where it is used, so the driver starts without it."""
 
 import dataclasses
+import math
 import shlex
 import threading
+import time
 from collections.abc import Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +16,16 @@ import msgspec
 from aro_cluster.run.records import Hardware, TrialEnded
 from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import RunSpec
-from aro_cluster.trainers import Assignment, RunTrainer, StartingFile, Values
+from aro_cluster.search.staged.beliefs import table_of, work_of
+from aro_cluster.search.staged.levers import LEVERS, NETWORK_KEYS
+from aro_cluster.trainers import FITTED_LENGTH, Assignment, RunTrainer, StartingFile, Values
 from aro_cluster.trainers.space import SpaceAndDefaults, read_space
+from aro_cluster.trainers.staged.choices import choices_of, is_staged
+from aro_cluster.trainers.staged.length import LengthFitter
 from aro_datasets.dataset.shards import ShardedDataset
 from aro_datasets.schema import Summary
 from aro_datasets.storage.store import open_store
-from aro_detector.config.hyperparameters import hyperparameters_of
+from aro_detector.config.hyperparameters import HYPERPARAMETERS, hyperparameters_of
 from aro_detector.config.settings import NO_BACKBONE, Source, TrainOptions, TrainSettings
 from aro_detector.families.hyperparameter import Hyperparameter, Value
 from aro_detector.training.merged_settings import merged_settings
@@ -35,14 +42,32 @@ _warm_start: dict[str, "Weights"] = {}
 _loading = threading.Lock()
 
 
-def detector_space(spec: RunSpec, images: int | None = None) -> SpaceAndDefaults:
-    """The defaults are those that `aro train` would take at the length of the proof and the export."""
-    options: TrainOptions = BuiltInTrainer.settings(spec)
-    options.refuse_idle(spec.space)
-    declared = hyperparameters_of(options.architecture)
-    for name, value in options.recipe_values(images, spec.proof_epochs).items():
+def detector_space(spec: RunSpec, images: int | None = None, levers: Values | None = None) -> SpaceAndDefaults:
+    """The defaults are those that `aro train` would take at the length of the proof and the export.
+
+    `levers` name another network, size and length than the spec's.
+    """
+    options: TrainOptions = BuiltInTrainer.settings(spec, levers)
+    declared, written = hyperparameters_of(options.architecture), spec.space
+    if is_staged(spec):
+        of_others = {*LEVERS, *(each.name for each in HYPERPARAMETERS)} - declared.keys()
+        written = {name: entry for name, entry in written.items() if name not in of_others}
+    options.refuse_idle(written)
+    for name, value in options.recipe_values(images, None if levers else spec.proof_epochs).items():
         declared[name] = _with_default(declared[name], value)
-    return read_space(spec.space, declared)
+    return read_space(written, declared, {name: getattr(options, name) for name in NETWORK_KEYS})
+
+
+def start_of(options: TrainOptions) -> StartingFile | None:
+    """Reads or downloads what a training with these options starts from."""
+    from aro_detector.training.starting_weights import starting_weights
+
+    if not (data := starting_weights(options)):
+        return None
+    from aro_detector.training.weights import Weights
+
+    origin = None if options.weights else Weights.from_bytes(data, options.network).architecture.origin
+    return StartingFile(data, ".pt", options.model, origin.revision if origin else None)
 
 
 def _with_default(declared: Hyperparameter, value: Value) -> Hyperparameter:
@@ -58,6 +83,8 @@ def _with_default(declared: Hyperparameter, value: Value) -> Hyperparameter:
 class _DetectorTraining:
     trainer: "Trainer"
     dataset: ShardedDataset
+    fitter: LengthFitter | None
+    began: float
 
     @property
     def hardware(self) -> Hardware:
@@ -69,7 +96,15 @@ class _DetectorTraining:
         return self.trainer.runtime.device.type != "cpu"
 
     def epochs(self) -> Generator[Mapping[str, float], None, None]:
-        return self.trainer.epochs()
+        trainer = self.trainer
+        with closing(trainer.epochs()) as points:
+            for point in points:
+                if self.fitter and len(trainer.curve) < trainer.settings.epochs:
+                    elapsed = time.monotonic() - self.began
+                    trainer.set_length(self.fitter.length(trainer.settings.epochs, len(trainer.curve), elapsed))
+                if self.fitter:
+                    point[FITTED_LENGTH] = trainer.settings.epochs  # The checkpoint holds this very point.
+                yield point
 
     def checkpoint(self) -> bytes:
         return self.trainer.checkpoint()
@@ -91,6 +126,7 @@ class BuiltInTrainer(RunTrainer):
     """Trains aro's own detectors, in the worker's process."""
 
     options_type = TrainOptions
+    trial_options = LEVERS
     shares_process = True
 
     @staticmethod
@@ -99,19 +135,13 @@ class BuiltInTrainer(RunTrainer):
 
     @staticmethod
     def space(spec: RunSpec, summary: Summary | None) -> SpaceAndDefaults:
+        if is_staged(spec):
+            choices_of(spec, BuiltInTrainer.settings(spec))
         return detector_space(spec, summary.splits["train"].images if summary else None)
 
     @staticmethod
     def starting_file(spec: RunSpec) -> StartingFile | None:
-        from aro_detector.training.starting_weights import starting_weights
-
-        options: TrainOptions = BuiltInTrainer.settings(spec)
-        if not (data := starting_weights(options)):
-            return None
-        from aro_detector.training.weights import Weights
-
-        origin = None if options.weights else Weights.from_bytes(data, options.network).architecture.origin
-        return StartingFile(data, ".pt", options.model, origin.revision if origin else None)
+        return start_of(BuiltInTrainer.settings(spec))
 
     @staticmethod
     def with_kept_download(spec: RunSpec, run: Run) -> RunSpec | None:
@@ -125,6 +155,17 @@ class BuiltInTrainer(RunTrainer):
     @classmethod
     def network(cls, spec: RunSpec) -> str:
         return str(cls.settings(spec).network)
+
+    @classmethod
+    def settings(cls, spec: RunSpec, values: Values | None = None) -> Any:
+        if values and values.get("backbone", spec.options["backbone"]) != spec.options["backbone"]:
+            spec = spec.with_options(freeze=None)
+        return super().settings(spec, values)
+
+    def cost(self, values: Values, epochs: int) -> int:
+        if not self.levers:
+            return epochs
+        return math.ceil(round(work_of(self.levers, table_of([self.levers.regime_of(values)]))[0], 6))
 
     def epochs_in_cycle(self, values: Values) -> int:
         return int(values.get("reuse", 1))
@@ -141,10 +182,16 @@ class BuiltInTrainer(RunTrainer):
             require_gpu()
 
     def start(self, assignment: Assignment, checkpoint: bytes | None) -> _DetectorTraining:
+        began, fitter = time.monotonic(), None
         trainer = self._trainer(assignment)
         if checkpoint:
             trainer.restore(checkpoint, "The trial's checkpoint")
-        return _DetectorTraining(trainer, self.dataset)
+            trainer.set_length(int(trainer.curve[-1].get(FITTED_LENGTH, assignment.epochs)))
+        if assignment.seconds is not None:
+            splits, reuse = self.manifest.summary.splits, self.epochs_in_cycle(assignment.values)
+            testing = splits["test"].images / splits["train"].images if "test" in splits else 0
+            fitter = LengthFitter(assignment.seconds, assignment.lengths, reuse, testing * assignment.scores_test)
+        return _DetectorTraining(trainer, self.dataset, fitter, began)
 
     def trials_at_once(self, assignment: Assignment, most: int) -> int:
         from aro_detector.training.packing import trials_at_once
@@ -152,7 +199,7 @@ class BuiltInTrainer(RunTrainer):
         return trials_at_once(self._trainer(assignment), most)
 
     def exported_options(self, values: Values, trial: TrialEnded) -> dict[str, Any]:
-        options: TrainOptions = self.settings(self.spec, values)
+        options = self._options(values)
         hardware = msgspec.structs.asdict(trial.hardware[-1])
         del hardware["reasons"]
         return msgspec.to_builtins(options) | {
@@ -163,6 +210,12 @@ class BuiltInTrainer(RunTrainer):
 
     def training_command(self, file: str) -> str:
         return f"aro train --hyp {shlex.quote(file)} --data SRC --out DIR"
+
+    def _options(self, values: Values) -> TrainOptions:
+        """A trial's options, with the run's copy of its own network's start."""
+        options: TrainOptions = self.settings(self.spec, values)
+        network = self.network_of(values)
+        return msgspec.structs.replace(options, weights=network.weights) if network else options
 
     def _starting_weights(self, key: str) -> "Weights":
         from aro_detector.training.weights import Weights
@@ -179,7 +232,7 @@ class BuiltInTrainer(RunTrainer):
         from aro_detector.training.trainer import Trainer
 
         spec, summary = self.spec, self.manifest.summary
-        options = self.settings(spec, assignment.values).train_options()
+        options = self._options(assignment.values).train_options()
         options |= {"seed": assignment.seed, "epochs": assignment.epochs}
         # The values hold the run's own recipe. What they lack is newer than the run.
         options["source"] = Source(recipe_values={})

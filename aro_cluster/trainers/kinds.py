@@ -22,4 +22,4 @@ def trainer_kind(spec: RunSpec) -> type[RunTrainer]:
 
 def trainer_of(run: Run) -> RunTrainer:
     kind = trainer_kind(run.spec)
-    return kind(run.spec, run.store.location, run.shards_location, run.shards.manifest, run.code)
+    return kind(run.spec, run.store.location, run.shards_location, run.shards.manifest, run.code, run.levers)

@@ -8,11 +8,15 @@ from typing import Any
 import msgspec
 
 from aro_cluster.run.spec import LARGEST_BUDGET, SEARCH_KEYS, RunSpec, keyed, seconds_in
+from aro_cluster.search.staged.levers import LEVERS
 from aro_cluster.trainers import RunTrainer
 from aro_cluster.trainers.function import FunctionTrainer
 from aro_cluster.trainers.kinds import KINDS, NAMED, kind_named, trainer_kind
+from aro_cluster.trainers.staged.choices import opened
 from aro_datasets.errors import AroError, refuse_unknown
 from aro_detector.config.settings_file import convert, read_settings_file
+
+_LIMITS = ("max_latency", "max_gflops", "latency_file")
 
 
 def _flat_type() -> Any:
@@ -29,16 +33,23 @@ def _flat_type() -> Any:
 _FlatSpec = _flat_type()
 
 
-def load_spec(file: Path | None, flags: Mapping[str, Any], former: bool = False) -> RunSpec:
+def load_spec(file: Path | None, flags: Mapping[str, Any], former: bool = False, staged: bool = False) -> RunSpec:
     """The checked spec of a file and of flags, which override the file.
 
-    With `former`, what they leave out has the defaults from before recipes.
+    With `former`, what they leave out has the defaults from before recipes. With `staged`, the network, size
+    and length that they leave out are searched.
     """
     name = _trainer_name(flags.get("trainer") or read_settings_file(file).get("trainer", "aro"))
     kind = kind_named(name)
     # A user's own names keep their letter case.
     written = read_settings_file(file, verbatim="space" if kind is FunctionTrainer else None)
     written = kind.merged(written, file, flags, former) | {"trainer": name}
+    space = written.get("space", {})
+    if staged and name == "aro" and isinstance(space, dict):
+        said = LEVERS if str(written.get("strategy")).lower() == "aro-paper" else written
+        written["space"] = opened(space, said, flags)
+    if name != "aro" and (limit := next((key for key in _LIMITS if written.get(key)), None)):
+        raise AroError(f"`{limit}` is for aro's own detectors.")
     for key in _keys_of_others(kind):
         if written.pop(key, None) not in (None, [], "auto", getattr(_FlatSpec(), key)):
             raise AroError(f"`{key}` is for aro's own detectors. Give another trainer's weights as --model.")

@@ -59,7 +59,7 @@ class TuneAdapter:
 
     @property
     def finished(self) -> bool:
-        return self._run.search.finished  # Until then, a running trial may be handed back or leave budget unspent.
+        return self._run.course.finished  # Until then, a running trial may be handed back or leave budget unspent.
 
     def ask(self, trial_id: str) -> dict[str, Any] | None:
         """Returns the config of the next attempt, if a slot is free: one that waited for a slot would go stale."""

@@ -10,7 +10,7 @@ from aro_detector.families.hyperparameter import NOT_NEGATIVE, Hyperparameter, V
 
 _H = Hyperparameter
 _OPTIMIZATION = (
-    _H("optimizer", "muon", "Update rule", choices=("muon", "adamw", "sgd")),
+    _H("optimizer", "muon", "Update rule", choices=("muon", "adamw", "sgd"), searched=False),
     _H("lr", 0.004, "Peak learning rate", (3e-4, 3e-2), NOT_NEGATIVE, log=True),
     _H(
         "backbone_lr",
@@ -28,7 +28,13 @@ _OPTIMIZATION = (
     _H("batch", 16, "Images in a step", (4, 64), (2, 4096), log=True, searched=False),
 )
 _AUGMENTATION = (
-    _H("enhance", "none", "Image enhancement, in training and afterwards", choices=("none", "underwater")),
+    _H(
+        "enhance",
+        "none",
+        "Image enhancement, in training and afterwards",
+        choices=("none", "underwater"),
+        searched=False,
+    ),
     _H(
         "shape",
         "square",
@@ -49,6 +55,7 @@ _AUGMENTATION = (
     _H("saturation", 0.5, "Saturation varies by this much either way", (0.0, 0.9)),
     _H("brightness", 0.3, "Brightness varies by this much either way", (0.0, 0.8)),
 )
+AUGMENTATION = frozenset(each.name for each in _AUGMENTATION)
 
 
 def _declared(family: Family) -> list[Hyperparameter]:

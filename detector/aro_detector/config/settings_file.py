@@ -21,7 +21,7 @@ def read_settings_file(file: Path | None, verbatim: str | None = None) -> dict[s
     document: dict[str, Any] = _lower_keys(written, file)
     if isinstance(section := written.get(verbatim), dict):
         document[str(verbatim)] = {str(name): _lower_keys(value, file, 1) for name, value in section.items()}
-    for name in ("weights", "from"):
+    for name in ("weights", "from", "latency_file"):
         if isinstance(place := document.get(name), str) and not is_remote(place):
             document[name] = str(file.parent / Path(place).expanduser())
     # A null is a key left out, except that a null backbone has always meant training from scratch.

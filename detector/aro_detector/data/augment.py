@@ -33,6 +33,11 @@ _CPU_PIXELS_PER_THREAD = 1 << 17
 _LUMA = (0.299, 0.587, 0.114)
 
 
+def is_composing(progress: Tensor, mosaic_off: Tensor) -> Tensor:
+    """Whether samples still get mosaics and pasted objects. Progress changes nothing else about them."""
+    return progress < 1 - mosaic_off
+
+
 class Plan(NamedTuple):
     """All the random choices of one epoch."""
 
@@ -109,7 +114,7 @@ class Augmenter:
     ) -> Batch:
         picks = self._block_ids[rows]
         chances, spreads = draws[:, :3].T, 2 * draws[:, 3:14].T - 1
-        composing = progress < 1 - hyper["mosaic_off"]
+        composing = is_composing(progress, hyper["mosaic_off"])
         mosaic = (chances[0] < hyper["mosaic"]) & composing
         present = mosaic[:, None] | (self._tile_side == 0).all(1)
         sizes = self._labels.sizes[picks] * present[..., None]

@@ -19,13 +19,24 @@ class View(NamedTuple):
 
 def view_of(epoch: int, reuse: int, epochs: int) -> View:
     """What an epoch shows, if a new view takes the oldest one's turn every `reuse` epochs."""
-    repeating = round(epochs * (1 - _NEW_AT_THE_END))
+    repeating = _repeating(epochs)
     if epoch >= repeating:
         return View(epoch, (epoch + 0.5) / epochs, epoch)
     number = _number(epoch, reuse)
     span = range(number * reuse, min((number + VIEWS_AT_ONCE) * reuse, repeating))
     middle = fmean(each + 0.5 for each in span if _number(each, reuse) == number)
     return View(number, middle / epochs, epoch // reuse - VIEWS_AT_ONCE + 1)
+
+
+def new_views(reuse: int, epochs: int) -> list[bool]:
+    """For each epoch, whether it shows a view for the first time."""
+    repeating = _repeating(epochs)
+    first_epochs = {_number(epoch, reuse): epoch for epoch in reversed(range(repeating))}
+    return [epoch >= repeating or first_epochs[_number(epoch, reuse)] == epoch for epoch in range(epochs)]
+
+
+def _repeating(epochs: int) -> int:
+    return round(epochs * (1 - _NEW_AT_THE_END))
 
 
 def _number(epoch: int, reuse: int) -> int:

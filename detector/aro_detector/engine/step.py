@@ -17,7 +17,7 @@ from torch import Tensor
 
 from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.settings import TrainSettings
-from aro_detector.data.augment import DRAWS, TILES, Augmenter, Plan
+from aro_detector.data.augment import DRAWS, TILES, Augmenter, Plan, is_composing
 from aro_detector.data.batch import Batch
 from aro_detector.data.copy_paste import PASTES
 from aro_detector.data.loading import Images, TrainingData
@@ -95,7 +95,7 @@ class Engine:
         self._progress, self._loss_sum = torch.zeros(2, device=device), torch.zeros((), device=device)
         # A GPU computes them faster than they could be sent to it.
         self._keeps_features = FROZEN in spec.architecture.parts and device.type == "cpu" and not runtime.graphs
-        self._kept = KeptFeatures[tuple[int, int]]()
+        self._kept = KeptFeatures[tuple[int, int, int]]()
         self._features: Features = []
         self._batch_loss = compiled(self.batch_loss) if runtime.compiled else self.batch_loss
         self._steps: dict[str, Callable[[], None]] = {}
@@ -200,10 +200,12 @@ class Engine:
         plan, progress = self._plan(settings, epoch, view.number)
         progress[:, 1] = view.progress
         start, dtype = 0, self.spec.runtime.dtype
+        # A change of the training's length may move a view to the other side of `mosaic_off`.
+        composed = int(is_composing(progress[0, 1], torch.tensor(settings.hyperparameters["mosaic_off"])))
         for number, steps in enumerate(self._augment.load_blocks(self._images.train, plan.blocks, self._lane)):
             *choices, own_progress = inputs = [each[start : start + steps] for each in (*plan[1:], progress)]
             # Always from the plan's own batches, so that a resumed training computes the very same.
-            features = self._kept.get((view.number, number), partial(self._frozen_features, inputs))
+            features = self._kept.get((view.number, number, composed), partial(self._frozen_features, inputs))
             batches = torch.from_numpy(rng.permutation(steps * self.spec.batch)).view(steps, -1)
             yield (
                 (

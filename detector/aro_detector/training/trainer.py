@@ -1,6 +1,7 @@
 """One training: its curve, and the state that lets it go on elsewhere. A borrowed engine does the work."""
 
 import dataclasses
+import itertools
 import math
 import threading
 from collections.abc import Generator, Iterator
@@ -9,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from weakref import WeakKeyDictionary
 
+import msgspec
 import torch
 
 from aro_datasets.errors import AroError
@@ -92,8 +94,7 @@ class Trainer:
 
         A GPU is one epoch ahead, so scoring and whatever the caller does with a point never stall it.
         """
-        last = self.settings.epochs
-        if len(self.curve) >= last:
+        if len(self.curve) >= self.settings.epochs:
             return
         cancelled = threading.Event()
         with self.engine() as (engine, lane):
@@ -104,23 +105,29 @@ class Trainer:
 
             ahead = begin(len(self.curve))
             try:
-                for number in range(len(self.curve) + 1, last + 1):
+                for number in itertools.count(len(self.curve) + 1):
                     epoch = ahead.result()
                     if not math.isfinite(epoch.loss):
                         raise DivergedError(f"Training diverged in epoch {number}. Lower lr.")
                     if not epoch.found.isfinite().all():
                         raise DivergedError(f"The validation outputs of epoch {number} are not finite. Lower lr.")
-                    if number < last:
+                    if goes_on := number < self.settings.epochs:
                         ahead = begin(number)
                     self._state = epoch.state
                     val = self._data.val.decoded
                     self.detections = in_original_pixels(epoch.found, val.sizes, val.original_sizes)
                     self.curve.append({"loss": epoch.loss, **self._data.scorer.score(self.detections)})
                     yield self.curve[-1]
+                    if not goes_on:
+                        return
             finally:
                 cancelled.set()
                 if not ahead.cancel():
                     wait([ahead])
+
+    def set_length(self, epochs: int) -> None:
+        """Change the length of a training under way. The schedules follow, from the epoch after the next."""
+        self.settings = msgspec.structs.replace(self.settings, epochs=max(epochs, len(self.curve) + 1))
 
     def by_class(self) -> list[float | None]:
         """Each class's AP50-95 in the epoch that was last yielded."""

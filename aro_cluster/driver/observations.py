@@ -1,0 +1,66 @@
+"""Reads from a staged run's journal what its trainings have shown about scores and times."""
+
+from aro_cluster.run.records import TrialEnded
+from aro_cluster.run.replay import Run
+from aro_cluster.search.staged.beliefs import Timing, table_of
+from aro_cluster.search.staged.outlook import Seen, timed_work
+from aro_cluster.trainers.staged.values import StagedValues
+
+_RECENT_TIMINGS, _RECENT_SCORES = 30, 200
+_FIRST_EPOCH = 2.0
+"""The most that a first epoch's work exceeds another's. Beyond that it loads and compiles."""
+_CLIMBING = 1.02
+_SPARE_SHARE, _SPARE_SECONDS = 0.01, 5
+
+
+def seen_in(run: Run, values: StagedValues) -> Seen:
+    levers, staged = run.levers, run.staged
+    assert levers and staged
+    regimes = {trial: levers.regime_of(run.values(trial)) for trial in run.started}
+    sound = [each for each in run.ended.values() if not each.broke]
+    # Other settings would blur what the size and the length do.
+    untuned = {trial for trial, each in run.started.items() if each.candidate.move in ("race", "given", "proof")}
+    fitness = [(regimes[each.trial], each.fitness) for each in sound if each.trial in untuned]
+    # Until something has trained, a failure says nothing of its network.
+    ended = list(run.ended.values())
+    later = ended[ended.index(sound[0]) :] if sound else []
+    seen = Seen(
+        [(regime, score) for regime, score in fitness if score is not None][-_RECENT_SCORES:],
+        pending=[regimes[trial] for trial in staged.running if trial in untuned],
+        failed=[regimes[each.trial] for each in later if each.broke and _blames_its_regime(run, each)],
+        defaults=regimes[staged.defaults.trial] if staged.defaults else None,
+    )
+    if not (run.time_limit and sound):
+        return seen
+    if sound[-1].hardware and sound[-1].hardware[-1].device.endswith("(cpu)"):
+        seen = seen._replace(frozen_share=values.frozen_share)
+    # The latest of each regime, and the latest of all: the hardware may change, and tuning repeats one regime.
+    latest = {regimes[each.trial]: each for each in sound}.values()
+    timed = list({each.trial: each for each in (*latest, *sound[-3:])}.values())[-_RECENT_TIMINGS:]
+    works = timed_work(levers, table_of([regimes[each.trial] for each in timed]), seen)
+    timings = []
+    for trial, work in zip(timed, works, strict=True):
+        first, *others = (point["seconds"] for point in trial.curve)
+        training = sum(others) + min(first, _FIRST_EPOCH * max(others, default=first))
+        whole = trial.seconds if trial.resumed else trial.time - run.started[trial.trial].time
+        regime = regimes[trial.trial]
+        pace = max(training, 1e-6) / (work * len(trial.curve) / regime.epochs)
+        timings.append(Timing(regime, pace, min(max(whole - training, 0), run.seconds_used() - training)))
+    return seen._replace(timings=timings)
+
+
+def _blames_its_regime(run: Run, trial: TrialEnded) -> bool:
+    """Whether it broke with the recipe's values. Tuned ones may be at fault themselves."""
+    move = run.started[trial.trial].candidate.move
+    return move in ("race", "given") or (move == "proof" and trial.status != "diverged")
+
+
+def is_climbing(trial: TrialEnded) -> bool:
+    """Whether the fitness still rose in the last third of the training."""
+    curve = [point["fitness"] for point in trial.curve]
+    return bool(curve) and curve[-1] > _CLIMBING * curve[(2 * len(curve) - 1) // 3]
+
+
+def spare_seconds(run: Run) -> float:
+    """The time kept for storing the result and ending Ray."""
+    return _SPARE_SECONDS + _SPARE_SHARE * (run.time_limit or 0)

@@ -1,0 +1,232 @@
+"""Takes a staged search from stage to stage, and chooses each of its trials."""
+
+import math
+import time
+
+from aro_cluster.driver.observations import is_climbing, seen_in, spare_seconds
+from aro_cluster.run.heartbeat import Progress
+from aro_cluster.run.log import Log
+from aro_cluster.run.records import Planned, StageBegan
+from aro_cluster.run.replay import Run
+from aro_cluster.run.spec import LARGEST_BUDGET
+from aro_cluster.search.history import Candidate, Move
+from aro_cluster.search.proof_size import ProofSize, Round
+from aro_cluster.search.staged.beliefs import FLOOR
+from aro_cluster.search.staged.choices import RACE_SHARE, TUNING_GAIN, Final, Outlook
+from aro_cluster.search.staged.levers import Regime
+from aro_cluster.search.staged.outlook import Left, outlook_of, probe
+from aro_cluster.search.staged.stages import Finishing, Over, Racing, Stage, Tuning, Values
+from aro_cluster.trainers.staged.values import StagedValues
+
+_MOST_RACING_TRIALS = 40
+_WORTH_A_NEW_SETUP = 0.1
+"""How much better a tuning regime must be forecast to score, for the trials so far to be left behind."""
+_PROBE_SHARE = 0.1
+_MOST_PLANNED = 10_000
+
+
+class Stages:
+    """Decides from the journal and the clock alone, so that a resumed search goes on as it would have."""
+
+    def __init__(self, run: Run, log: Log, progress: Progress) -> None:
+        assert run.staged and run.levers
+        self._run, self._log, self._progress = run, log, progress
+        self._staged, self._levers = run.staged, run.levers
+        self._values = StagedValues(run.spec, run.levers, run.shards.manifest.summary)
+        self._asked_in_vain: tuple[int, ...] | None = None
+
+    def ask(self) -> Candidate | None:
+        """The next trial, or None while there is none to start. It records any change of stage first."""
+        state = len(self._run.started), len(self._run.ended), self._progress.slots
+        if state == self._asked_in_vain:  # It is asked several times a second, and an outlook takes a while.
+            return None
+        while True:
+            stage = self._staged.stage
+            candidate = self._ask_stage()
+            if candidate or self._staged.stage is stage:
+                self._asked_in_vain = None if candidate else state
+                return candidate
+
+    def settle(self) -> None:
+        """Ends the search, or begins another round, once the final trainings are done."""
+        staged = self._staged
+        if isinstance(staged.stage, Finishing) and staged.proofs[-1].done:
+            self._after_the_round()
+
+    def spare(self, candidate: Candidate) -> float | None:
+        """For a trial that fits its length to the time, the seconds that it must leave."""
+        run, (least, most) = self._run, self._levers.epochs
+        if not run.time_limit or (least == most and candidate.move == "proof"):
+            return None
+        if not run.any_sound:
+            return (1 - _PROBE_SHARE) * self._left().seconds
+        if candidate.move != "proof" or candidate.parent == next(iter(self._staged.proofs[-1].arms)):
+            return None
+        # The trainings still to come get as much time as this one.
+        proof, left = self._staged.proofs[-1], self._left()
+        defaults_to_come = proof.size.rounds[-1].defaults_seeds - len(next(iter(proof.arms.values())))
+        waves = math.ceil((proof.most_to_start - defaults_to_come + len(self._staged.running)) / left.slots)
+        assert self._staged.defaults
+        of_defaults = math.ceil(defaults_to_come / left.slots) * run.ended[self._staged.defaults.trial].seconds
+        return spare_seconds(run) + left.seconds - max(left.seconds - of_defaults, 0) / waves
+
+    @property
+    def demand(self) -> int:
+        """The most trials that could run at once from now on."""
+        staged, tuning = self._staged, self._staged.tuning
+        match staged.stage:
+            case Finishing():
+                return len(staged.running) + staged.proofs[-1].most_to_start
+            case Tuning():
+                return len(staged.running) + tuning.room // tuning.epochs + staged.stage.final.seeds
+        return 0 if staged.finished else self._run.likely_trainings
+
+    def _ask_stage(self) -> Candidate | None:
+        match stage := self._staged.stage:
+            case Racing():
+                return self._race()
+            case Tuning():
+                return self._tune(stage.final)
+            case Finishing() if not self._staged.proofs[-1].done:
+                return self._staged.ask_final()
+        if not self._staged.finished:
+            self._after_the_round()
+        return None
+
+    def _race(self) -> Candidate | None:
+        run, staged, levers = self._run, self._staged, self._levers
+        if not run.any_sound:
+            # Each slot may time a network of its own. After failures, they are tried again.
+            busy = {levers.regime_of(each.values).network for each in staged.running.values()}
+            idle = [each for each in (levers.defaults.network, *range(len(levers.networks))) if each not in busy]
+            return self._untuned("race", probe(levers, idle[0])) if idle else None
+        outlook = self._outlook()
+        if not staged.defaults:
+            return self._untuned("given", self._announced(outlook.defaults()))
+        raced = [run.values(trial) for trial in range(staged.round_began, staged.started)]
+        spent = sum(outlook.load[outlook.at(levers.regime_of(each))] for each in raced)
+        most = RACE_SHARE * (1 + spent) - spent
+        if len(raced) < _MOST_RACING_TRIALS and (regime := outlook.race(most)):
+            return self._untuned("race", regime)
+        if staged.running:
+            return None
+        if small := outlook.tuning():
+            self._begin_tuning(outlook, *small)
+        else:
+            self._finish(outlook, outlook.final(), [])
+        return None
+
+    def _begin_tuning(self, outlook: Outlook, regime: Regime, final: Final) -> None:
+        setup, levers, carried = self._staged.setup, self._levers, []
+        if setup and (before := levers.regime_of(setup.defaults)).network == regime.network:
+            if outlook.score(regime) - outlook.score(before) < _WORTH_A_NEW_SETUP:
+                self._begin(Tuning(final, None), f"Tuning goes on: {levers.described(before)}.")
+                return
+            carried = self._promoted(self._staged.tuned()[:1], regime)
+        trials = outlook.trials_before(final, regime)
+        setup = self._values.setup(regime, trials, final.regime.epochs, [*carried, *self._run.earlier])
+        names = ", ".join(each.name for each in setup.parameters)
+        self._begin(Tuning(final, setup), f"Tuning {names} in about {trials} trials: {levers.described(regime)}.")
+
+    def _promoted(self, tuned: list[int], regime: Regime) -> list[Values]:
+        setup = self._staged.setup
+        return [self._values.promoted(self._run.values(each), setup, regime) for each in tuned if setup]
+
+    def _tune(self, final: Final) -> Candidate | None:
+        run, staged, outlook = self._run, self._staged, self._outlook()
+        assert staged.setup
+        tuning, regime = staged.tuning, self._levers.regime_of(staged.setup.defaults)
+        if not self._on_plateau() and (trials := outlook.trials_before(final, regime)):
+            limit = tuning.committed + min(trials, _MOST_PLANNED) * tuning.epochs
+            if limit != tuning.limit:
+                run.record(Planned(limit, None, time.time()))
+            return staged.ask_tuning()
+        if not staged.running:
+            if self._on_plateau():
+                self._log.add(f"No new best in {run.spec.plateau} trials, so the tuning ends here.")
+            self._finish(outlook, outlook.final(network=regime.network), staged.tuned()[:2])
+        return None
+
+    def _finish(self, outlook: Outlook, final: Final, tuned: list[int]) -> None:
+        run, staged, levers = self._run, self._staged, self._levers
+        assert staged.defaults
+        regime = self._filling(outlook, final)
+        if not outlook.may_train(regime):
+            return self._begin(Over(), "Every network has failed at the sizes that the result may have.")
+        settings = self._promoted(tuned, regime)
+        finalist = next(
+            (each for each in (*settings, self._values.untuned(regime)) if each != staged.defaults.values), None
+        )
+        if not finalist:
+            return self._begin(Over(), "There is no room for anything but the defaults.")
+        known = int(run.ended[staged.defaults.trial].status == "complete")
+        if final.seeds > 1 and final.defaults_seeds:
+            size = ProofSize.sequential(1, final.seeds, final.defaults_seeds, known=known, slots=outlook.slots)
+        else:
+            size = ProofSize(1, final.seeds, (Round(final.seeds, final.defaults_seeds),), known)
+        seeds = f"{'up to ' * bool(size.rounds[1:])}{final.seeds} fresh seed{'s' * (final.seeds > 1)}"
+        text = f"Final training, on {seeds}: {levers.described(regime)}."
+        if settings and finalist in settings:
+            text += f" It has the settings of trial {tuned[settings.index(finalist)]}."
+        defaults = run.ended[staged.defaults.trial]
+        if regime.epochs > len(defaults.curve) and is_climbing(defaults):
+            text += (
+                f" It is longer than the defaults, whose curve was still climbing at epoch {len(defaults.curve)}."
+            )
+        return self._begin(Finishing([finalist], size), text)
+
+    def _filling(self, outlook: Outlook, final: Final) -> Regime:
+        """The final regime, with the length between two of the outlook's that uses what is left."""
+        regime, longest = final.regime, int(outlook.regimes[:, 2].max())
+        if outlook.score(regime._replace(epochs=longest)) <= outlook.score(regime):
+            return regime
+        return regime._replace(
+            epochs=max(min(int(regime.epochs / outlook.share_of(final)), longest), regime.epochs)
+        )
+
+    def _after_the_round(self) -> None:
+        """Begins another round if what is left could pay for a result about as good as the present one."""
+        run, staged = self._run, self._staged
+        verdict = staged.verdict()
+        winner = verdict and verdict.arms[verdict.winner]
+        best = winner.fitness if winner else max((each.fitness or 0 for each in run.complete), default=0)
+        outlook = self._outlook()
+        final = outlook.final()
+        fits = outlook.share_of(final) <= 1 and outlook.may_train(final.regime)
+        promising = outlook.score(final.regime) + TUNING_GAIN >= math.log(max(best, 0) + FLOOR)
+        if fits and promising and (staged.extended or not self._on_plateau()):
+            self._begin(Racing(), "What is left pays for another round.")
+        else:
+            too_small = "The extension could not pay for a better model than the one that the run has."
+            self._begin(Over(), too_small if staged.extended else None)
+
+    def _on_plateau(self) -> bool:
+        return 0 < self._run.spec.plateau <= self._staged.trials_since_best()
+
+    def _announced(self, defaults: Regime) -> Regime:
+        full = self._levers.defaults
+        if defaults != full:
+            self._log.add(
+                f"The defaults ({self._levers.described(full)}) would take too much of the search, so they are "
+                f"cut to {defaults.imgsz} px and {defaults.epochs} epochs."
+            )
+        return defaults
+
+    def _untuned(self, move: Move, regime: Regime) -> Candidate:
+        return self._staged.candidate(move, self._values.untuned(regime))
+
+    def _begin(self, stage: Stage, text: str | None) -> None:
+        self._run.record(StageBegan(stage, time.time()))
+        if text:
+            self._log.add(text)
+
+    def _outlook(self) -> Outlook:
+        return outlook_of(self._levers, seen_in(self._run, self._values), self._left())
+
+    def _left(self) -> Left:
+        run = self._run
+        spent: float = sum(map(run.cost, run.ended.values()))
+        spent += sum(run.cost_of_epochs(trial, run.length(trial)) for trial in self._staged.running)
+        epochs = math.inf if run.budget == LARGEST_BUDGET else run.budget * run.spec.epochs - spent
+        seconds = (run.time_limit or math.inf) - run.seconds_used(time.time()) - spare_seconds(run)
+        return Left(epochs, seconds, max(self._progress.slots, 1))

@@ -1,0 +1,17 @@
+"""The model that a run hands back, and its settings."""
+
+from aro_cluster.results.conclusion import conclusion_of
+from aro_cluster.results.export import export
+from aro_cluster.run.checkpoints import BEST_WEIGHTS, has_weights, weights_key
+from aro_cluster.run.replay import Run
+
+BEST_SETTINGS = "best.yaml"
+
+
+def write_best(run: Run) -> None:
+    """Copies the recommended training's weights to the top of a staged run, with their settings beside them."""
+    trial = conclusion_of(run).exported_trial
+    if run.staged and trial is not None and has_weights(run.store, trial):
+        if not run.store.holds(BEST_WEIGHTS, weights := run.store.read(weights_key(trial))):
+            run.store.write(BEST_WEIGHTS, weights)
+        run.store.write(BEST_SETTINGS, export(run).text.encode())

@@ -1,0 +1,1 @@
+"""A search that also chooses the network, size and length: it races, tunes small, and finishes large."""
