@@ -11,9 +11,7 @@ import statistics
 import tempfile
 import time
 import timeit
-import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +24,10 @@ from contest import pretrained_peer
 from harness import hardware, print_table
 from start_rows import PEER, RESULTS, append_line, row_option, settings_by_row
 
-from aro_detector.families.detector import build_model
-from aro_detector.inference.onnx_export import Decoding
+from aro_detector.inference.onnx_export import Decoding, exported
+from aro_detector.inference.stand_in import StandIn
+from aro_detector.inference.timing import one_image
 from aro_detector.training.hyp_file import load_train_settings
-from aro_detector.training.starting_weights import starting_weights
-from aro_detector.training.weights import Weights
 
 
 class Latency(msgspec.Struct, frozen=True):
@@ -48,15 +45,8 @@ class Latency(msgspec.Struct, frozen=True):
 
 
 def our_network(flags: dict[str, Any], classes: int) -> torch.nn.Module:
-    settings, names = load_train_settings(None, flags), list(map(str, range(classes)))
-    architecture = settings.architecture
-    if data := starting_weights(settings):
-        architecture = Weights.from_bytes(data, "The start").completed(architecture)
-    decoding = {each.name: each.default for each in architecture.family.decoding}
-    weights = Weights(
-        architecture, names, settings.imgsz, decoding, build_model(architecture, classes).state_dict()
-    )
-    return Decoding(weights.for_inference(torch.device("cpu")), settings.imgsz)
+    settings = load_train_settings(None, flags)
+    return Decoding(StandIn.downloaded(settings, classes).model, settings.imgsz)
 
 
 def peer_network(classes: int, folder: str) -> torch.nn.Module:
@@ -71,19 +61,17 @@ def peer_network(classes: int, folder: str) -> torch.nn.Module:
     return model
 
 
-def exported(network: torch.nn.Module, imgsz: int) -> Callable[[], object]:
+def on_one_thread(network: torch.nn.Module, imgsz: int) -> Callable[[], object]:
     """A call that runs the network's export on one image."""
     image = torch.rand(1, 3, imgsz, imgsz)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with torch.no_grad():
         network.eval()(image)  # The peer makes its grid on the first call.
-        program = torch.onnx.export(network, (image,), input_names=["images"], opset_version=18, verbose=False)
+        graph = exported(network, image).model_proto.SerializeToString()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    # The activations of an untrained network may fade to denormal numbers, which are slow.
+    # The activations of the untrained peer may fade to denormal numbers, which are slow.
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    data = program.model_proto.SerializeToString()
-    session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-    return partial(session.run, None, {"images": image.numpy()})
+    return one_image(graph, imgsz, options)
 
 
 def milliseconds(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -109,7 +97,7 @@ def main(imgsz: int, classes: int, rounds: int, rows: Sequence[str], results: Pa
             flags = settings | {"imgsz": sizes[name]}
             network = peer_network(classes, scratch) if name == PEER else our_network(flags, classes)
             parameters[name] = sum(each.numel() for each in network.parameters())
-            calls[name] = exported(network, sizes[name])
+            calls[name] = on_one_thread(network, sizes[name])
     times, machine = (
         milliseconds(calls, rounds),
         f"{hardware().description}, onnxruntime {onnxruntime.__version__}",

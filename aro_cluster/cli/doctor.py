@@ -50,6 +50,8 @@ def doctor(latency: Path | None, classes: int | None, as_json: bool, **flags: An
 
     if classes and not latency:
         raise click.UsageError("--classes needs --latency.")
+    if latency and flags["threads"]:
+        raise click.UsageError("--latency uses onnxruntime's default threads. Leave out --threads.")
     settings = load_train_settings(None, given(flags))
     if latency:
         _time_networks(latency, settings, classes, as_json)

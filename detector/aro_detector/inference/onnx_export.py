@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import warnings
+from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
@@ -34,14 +35,15 @@ class Decoding(nn.Module):
         return self.decoder.boxes(outputs).permute(1, 2, 0), self.decoder.scores(outputs)
 
 
+def without_shape_checks() -> AbstractContextManager[object]:
+    """transformers' checks of shapes need the tensors' data, and have no form in ONNX."""
+    return mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1")
+
+
 def exported(model: nn.Module, images: Tensor, **options: Any) -> torch.onnx.ONNXProgram:
     """Export a network whose input is `images`, with further options of torch's exporter."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    # The warnings are about torch's own internals. transformers' checks of shapes have no form in ONNX.
-    with (
-        warnings.catch_warnings(action="ignore"),
-        mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1"),
-    ):
+    with warnings.catch_warnings(action="ignore"), without_shape_checks():  # They are about torch's internals.
         program = torch.onnx.export(
             model, (images,), input_names=["images"], opset_version=OPSET, verbose=False, **options
         )

@@ -9,8 +9,6 @@ from aro_detector.inference.latency_file import Latencies
 from aro_detector.inference.speed import Meter
 from aro_detector.inference.stand_in import StandIn
 from aro_detector.inference.timing import this_machine
-from aro_detector.training.starting_weights import starting_weights
-from aro_detector.training.weights import Weights
 
 _SIZES = 64, 128, 192, 256, 320, 416, 512, 640, 800, 1024
 _SLOWEST_MS = 2000
@@ -34,8 +32,7 @@ def time_target(file: Path, other: TrainOptions, classes: int | None) -> Iterato
 
 
 def _times(options: TrainOptions, classes: int) -> dict[int, float]:
-    data = starting_weights(options)
-    meter = Meter(StandIn(options, Weights.from_bytes(data, options.network) if data else None, classes))
+    meter = Meter(StandIn.downloaded(options, classes))
     meter.forget_times()
     times = {}
     for size in _SIZES:
