@@ -1,9 +1,14 @@
 """Reads from a staged run's journal what its trainings have shown about scores and times."""
 
+import math
+
+import numpy as np
+
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.replay import Run
-from aro_cluster.search.staged.beliefs import Timing, table_of
+from aro_cluster.search.staged.beliefs import FLOOR, Timing, table_of
 from aro_cluster.search.staged.outlook import Seen, timed_work
+from aro_cluster.search.staged.stages import Tuning
 from aro_cluster.trainers.staged.values import StagedValues
 
 _RECENT_TIMINGS, _RECENT_SCORES = 30, 200
@@ -29,6 +34,7 @@ def seen_in(run: Run, values: StagedValues) -> Seen:
         pending=[regimes[trial] for trial in staged.running if trial in untuned],
         failed=[regimes[each.trial] for each in later if each.broke and _blames_its_regime(run, each)],
         defaults=regimes[staged.defaults.trial] if staged.defaults else None,
+        tuning_gain=_tuning_gain(run),
     )
     if not (run.time_limit and sound):
         return seen
@@ -47,6 +53,14 @@ def seen_in(run: Run, values: StagedValues) -> Seen:
         pace = max(training, 1e-6) / (work * len(trial.curve) / regime.epochs)
         timings.append(Timing(regime, pace, min(max(whole - training, 0), run.seconds_used() - training)))
     return seen._replace(timings=timings)
+
+
+def _tuning_gain(run: Run) -> float:
+    """How far the third best tuning trial is above the untuned one. The best two may be luck."""
+    tuning = run.staged and run.staged.setup and isinstance(run.staged.stage, Tuning)
+    scores = run.search.history.scores()[:, -1].clip(min=0) + FLOOR if tuning else np.empty(0)
+    complete = np.sort(scores[np.isfinite(scores)])
+    return max(math.log(complete[-3] / scores[0]), 0) if len(complete) >= 3 and scores[0] > FLOOR else 0
 
 
 def _blames_its_regime(run: Run, trial: TrialEnded) -> bool:

@@ -60,15 +60,13 @@ class Stages:
             return None
         if not run.any_sound:
             return (1 - _PROBE_SHARE) * self._left().seconds
-        if candidate.move != "proof" or candidate.parent == next(iter(self._staged.proofs[-1].arms)):
+        if not self._is_finalist(candidate):
             return None
-        # The trainings still to come get as much time as this one.
+        # The waves still to come get as much time as this one.
         proof, left = self._staged.proofs[-1], self._left()
-        defaults_to_come = proof.size.rounds[-1].defaults_seeds - len(next(iter(proof.arms.values())))
-        waves = math.ceil((proof.most_to_start - defaults_to_come + len(self._staged.running)) / left.slots)
-        assert self._staged.defaults
-        of_defaults = math.ceil(defaults_to_come / left.slots) * run.ended[self._staged.defaults.trial].seconds
-        return spare_seconds(run) + left.seconds - max(left.seconds - of_defaults, 0) / waves
+        begun = sum(map(len, list(proof.arms.values())[1:]))
+        waves = math.ceil(proof.size.seeds / left.slots) - begun // left.slots
+        return spare_seconds(run) + left.seconds * (1 - 1 / waves)
 
     @property
     def demand(self) -> int:
@@ -88,10 +86,21 @@ class Stages:
             case Tuning():
                 return self._tune(stage.final)
             case Finishing() if not self._staged.proofs[-1].done:
-                return self._staged.ask_final()
+                return self._ask_final()
         if not self._staged.finished:
             self._after_the_round()
         return None
+
+    def _ask_final(self) -> Candidate | None:
+        """The proof's next run. A finalist waits for the defaults' slots, so that its seeds get equal time."""
+        staged, candidate = self._staged, self._staged.ask_final()
+        crowded = self._run.time_limit and staged.proofs[-1].size.runs > self._progress.slots
+        waits = crowded and not all(map(self._is_finalist, staged.running.values()))
+        return None if candidate and waits and self._is_finalist(candidate) else candidate
+
+    def _is_finalist(self, candidate: Candidate) -> bool:
+        defaults = self._staged.defaults
+        return candidate.move == "proof" and bool(defaults and candidate.parent != defaults.trial)
 
     def _race(self) -> Candidate | None:
         run, staged, levers = self._run, self._staged, self._levers
@@ -136,7 +145,7 @@ class Stages:
         run, staged, outlook = self._run, self._staged, self._outlook()
         assert staged.setup
         tuning, regime = staged.tuning, self._levers.regime_of(staged.setup.defaults)
-        if not self._on_plateau() and (trials := outlook.trials_before(final, regime)):
+        if not self._on_plateau() and (trials := outlook.trials_before(outlook.trimmed(final), regime)):
             limit = tuning.committed + min(trials, _MOST_PLANNED) * tuning.epochs
             if limit != tuning.limit:
                 run.record(Planned(limit, None, time.time()))
@@ -160,7 +169,8 @@ class Stages:
         if not finalist:
             return self._begin(Over(), "There is no room for anything but the defaults.")
         known = int(run.ended[staged.defaults.trial].status == "complete")
-        if final.seeds > 1 and final.defaults_seeds:
+        # Under a time limit they are the last trainings, so nothing could use what an early end saved.
+        if final.seeds > 1 and final.defaults_seeds and not run.time_limit:
             size = ProofSize.sequential(1, final.seeds, final.defaults_seeds, known=known, slots=outlook.slots)
         else:
             size = ProofSize(1, final.seeds, (Round(final.seeds, final.defaults_seeds),), known)

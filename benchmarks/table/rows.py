@@ -78,16 +78,19 @@ def read_table() -> list[Row]:
 def scales() -> Iterator[Setting]:
     """The recipe's values, for each start, size and length."""
     main = _DEFAULT, _LITE
-    for networks, imgsz, epochs in (
-        (main, 128, 5),
-        (_OTHERS[:3], 128, 5),
-        (main, 128, 20),
-        (main, 224, 5),
-        (_OTHERS[3:], 128, 5),
-        (_OTHERS, 128, 20),
-        (_OTHERS, 224, 5),
+    small, large = ("chess", "bccd"), ("aquarium", "fish")
+    for datasets, networks, imgsz, epochs in (
+        (DATASETS, main, 128, 5),
+        (small, main, 128, 20),
+        (small, _OTHERS[:1], 128, 20),
+        (small, main, 224, 5),
+        (DATASETS, _OTHERS, 128, 5),
+        (large, main, 128, 20),
+        (large, main, 224, 5),
+        (DATASETS, _OTHERS, 128, 20),
+        (DATASETS, _OTHERS, 224, 5),
     ):
-        for network, data in itertools.product(networks, DATASETS):
+        for network, data in itertools.product(networks, datasets):
             yield Setting(data, *network, imgsz, epochs)
 
 
@@ -95,9 +98,9 @@ def hyperparameters() -> Iterator[Setting]:
     """The same changes on every dataset, in short trainings and in long ones on few images."""
     points = qmc.Sobol(len(MOVED), rng=0).random(64)
     moves = [dict(zip(MOVED, (_REACH * (2 * each - 1)).round(2).tolist(), strict=True)) for each in points]
-    for number, change in enumerate([{}, *moves[:16], *_SINGLE, *moves[16:]]):
-        regimes = [SHORT, LONG] if not number % 2 or "mosaic" in change else [SHORT]
-        for (epochs, images), data in itertools.product(regimes, DATASETS):
+    first = [{}, *moves[:16], *_SINGLE]
+    for (epochs, images), changes in ((SHORT, first), (LONG, first), (SHORT, moves[16:])):
+        for change, data in itertools.product(changes, DATASETS):
             yield Setting(data, *_DEFAULT, 128, epochs, images, change)
 
 

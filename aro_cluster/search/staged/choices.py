@@ -21,8 +21,8 @@ STRETCH = 1.5
 
 _LENGTH_STEP = 1.2
 _MOST_SEEDS = 4
-_SEEDS_BY_GAP = {0.3: 2, 0.1: 3, -math.inf: _MOST_SEEDS}
-"""The final seeds that show a forecast gain, by its logarithm. Only the last case trains the defaults again."""
+_SEEDS_BY_GAP = {0.3: 2, 0.1: 3}
+"""The final seeds that show a forecast gain, by its logarithm, without training the defaults again."""
 _SEEDS_LOSS = 0.01
 """What more final seeds may cost the result, by making each smaller."""
 _FULL_DEFAULTS, _CUT_DEFAULTS = 0.13, 0.04
@@ -85,6 +85,8 @@ class Outlook:
     """The regime in which the defaults were trained."""
     usable: Array
     """False where a training is expected to fail."""
+    tuning_gain: float
+    """What the tuning so far seems to add to the logarithm of the fitness."""
 
     def at(self, regime: Regime) -> int:
         """The row of a regime, or of the one with the nearest length."""
@@ -112,20 +114,31 @@ class Outlook:
         assert self.compared
         allowed = self._results & (True if network is None else self.regimes[:, 0] == network)
         lone = Final(self._regime(self._best(allowed, self.final_share(1, 1), share)), 1, 1)
-        gap = self.score(lone.regime) - self.score(self.compared)
-        needed = next(seeds for least, seeds in _SEEDS_BY_GAP.items() if gap >= least)
         affordable = max(int(_FULL_DEFAULTS * share / self.load[self.at(self.compared)]), 1)
-        for seeds in range(min(max(needed, self.slots), _MOST_SEEDS), 1, -1):
-            defaults_seeds = min(seeds - 1, affordable) if needed == _MOST_SEEDS else 0
+        for most in range(_MOST_SEEDS, 1, -1):
+            _, seeds, defaults_seeds = self.trimmed(Final(lone.regime, most, min(most - 1, affordable)))
             row = self._best(allowed, cost := self.final_share(seeds, defaults_seeds), share)
             if cost[row] <= share and self._scores[row] >= self.score(lone.regime) - _SEEDS_LOSS:
                 return Final(self._regime(row), seeds, defaults_seeds)
         return lone
 
-    def final_share(self, seeds: int, defaults_seeds: int) -> Array:
-        """What the final trainings take in each regime, with those of the defaults."""
+    def trimmed(self, final: Final) -> Final:
+        """The final trainings without those that the forecast gain leaves needless, unless slots would idle."""
         assert self.compared
-        return self.share(seeds) + defaults_seeds * self.load[self.at(self.compared)]
+        gap = self.score(final.regime) + self.tuning_gain - self.score(self.compared)
+        needed = next((seeds for least, seeds in _SEEDS_BY_GAP.items() if gap >= least), None)
+        if not needed or final.seeds == 1:
+            return final
+        return Final(final.regime, min(final.seeds, max(needed, self.slots)), 0)
+
+    def final_share(self, seeds: int, defaults_seeds: int) -> Array:
+        """What the final trainings take in each regime. The defaults go first, unless all can run at once."""
+        assert self.compared
+        row = self.at(self.compared)
+        waves, of_defaults = math.ceil(seeds / self.slots), math.ceil(defaults_seeds / self.slots) * self.wall[row]
+        together = seeds + defaults_seeds <= self.slots
+        wall = np.maximum(self.wall, of_defaults) if together else waves * self.wall + of_defaults
+        return np.maximum(wall, seeds * self.load + defaults_seeds * self.load[row])
 
     def share_of(self, final: Final) -> float:
         return float(self.final_share(final.seeds, final.defaults_seeds)[self.at(final.regime)])

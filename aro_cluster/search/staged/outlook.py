@@ -24,6 +24,7 @@ class Seen(NamedTuple):
     failed: Sequence[Regime] = ()
     """Neither these are tried again, nor their networks at a larger size."""
     defaults: Regime | None = None
+    tuning_gain: float = 0
     frozen_share: Callable[[int], float] | None = None
     """On hardware that keeps a frozen backbone's outputs, how often it runs in a training of some length."""
 
@@ -65,4 +66,4 @@ def outlook_of(levers: Levers, seen: Seen, left: Left) -> Outlook:
     for network, size, _ in seen.failed:
         barred |= (regimes[:, 0] == network) & (regimes[:, 1] >= size)
     belief = score_belief(levers, seen.fitness, seen.pending)
-    return Outlook(levers, regimes, belief, wall, load, slots, seen.defaults, ~barred)
+    return Outlook(levers, regimes, belief, wall, load, slots, seen.defaults, ~barred, seen.tuning_gain)

@@ -5,6 +5,8 @@ from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.search.space import Parameter
 from aro_cluster.search.staged.levers import LEVERS, NETWORK_KEYS
@@ -101,7 +103,7 @@ def _networks(spec: RunSpec, defaults: TrainOptions) -> list[TrainOptions]:
         options = defaults
         if (model, backbone) != own:
             flags = {"model": model, "backbone": backbone}
-            others = defaults.train_options() | {"freeze": None, "weights": None, "without": ()}
+            others = msgspec.to_builtins(defaults) | {"freeze": None, "weights": None, "without": ()}
             options = convert(TrainOptions, others | merged_settings({}, Path(), flags), "space")
         found[options.model, options.backbone] = options
     if own in found:

@@ -87,8 +87,8 @@ def measured(spec: RunSpec, dataset: Dataset, own: StartingFile | None, note: Ca
     epochs = int(np.clip(spec.proof_epochs, *choices.epochs))
     size = min(choices.sizes, key=lambda each: abs(each - defaults.imgsz))
     usual = Regime(0, size, epochs)
-    if kept[0][0] is starts[0][0] and size in networks[0].gflops:
-        found = levers(usual, False)
+    if kept[0][0] is defaults and size in networks[0].gflops:
+        found = levers(usual, (size, epochs) != (defaults.imgsz, spec.proof_epochs))
     else:
         found = levers(_best_expected(levers(usual, True)), True)
     return Measured(found, [start for _, start in kept if start])

@@ -1,0 +1,95 @@
+"""Plays staged searches through the real coordinator, with made-up detectors and a made-up clock."""
+
+import heapq
+import math
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aro_cluster.driver.assignments import assignment_of
+from aro_cluster.driver.coordinator import Coordinator, OutOfTimeError
+from aro_cluster.driver.creation import create_or_reopen
+from aro_cluster.driver.driver import Driver
+from aro_cluster.run.heartbeat import Progress
+from aro_cluster.run.log import Log
+from aro_cluster.run.records import Hardware, TrialEnded
+from aro_cluster.trainers.specs import load_spec
+from aro_cluster.trainers.staged.length import LengthFitter
+from aro_datasets.storage.store import open_store
+from aro_detector.inference.speed import Speed, Speeds
+
+
+def gflops(backbone, imgsz):
+    return (230 if "dinov2" in backbone else 40 if "resnet" in backbone else 12) * imgsz**2 / 1e6
+
+
+def made_up_speeds(networks, sizes, classes, **options):
+    """Ten milliseconds for a GFLOP."""
+    works = [{size: gflops(each.backbone, size) for size in sizes} for each, _ in networks]
+    return Speeds("a board", [{size: Speed(work, 10 * work) for size, work in each.items()} for each in works])
+
+
+@dataclass
+class World:
+    """Its scores and times follow other formulas than the search's."""
+
+    epoch_seconds: float = 20
+    """Of the default network at 320 px."""
+    levels: dict = field(default_factory=lambda: {"dinov2": 0.6})
+    """By a part of the backbone's name. The others reach 0.5."""
+    lr_effect: float = 0.05
+    noise: float = 0.004
+    fails: object = lambda values: False
+    now: float = 1e9
+    lines: list = field(default_factory=list)
+
+    def install(self, monkeypatch):
+        monkeypatch.setattr(time, "time", lambda: self.now)
+        monkeypatch.setattr("aro_detector.inference.speed.speeds", made_up_speeds)
+        monkeypatch.setattr("aro_detector.training.starting_weights.starting_weights", lambda options: None)
+        return self
+
+    def true_score(self, values):
+        level = next((level for part, level in self.levels.items() if part in values["backbone"]), 0.5)
+        grown = math.tanh(values["imgsz"] / 150) * values["epochs"] / (values["epochs"] + 12)
+        return level * grown * (1 - self.lr_effect * min(math.log(values["lr"] / 0.002) ** 2, 8))
+
+    def create(self, dataset, location, **flags):
+        return create_or_reopen(load_spec(None, flags, staged=True), dataset, open_store(str(location))).run
+
+    def play(self, run, slots=1, trials=None, **limits):
+        """Runs the search to its end, or leaves it as if killed once so many trials have started."""
+        run.record(Driver(run, force=True, **limits).record)
+        log, running = Log(), []
+        coordinator = Coordinator(run, log, Progress(slots))
+        with suppress(OutOfTimeError):
+            while True:
+                while len(running) < slots and (candidate := coordinator.next_trial()):
+                    if candidate.trial == trials:
+                        return run
+                    ended = self._trained(assignment_of(run, candidate.trial, 1, 1))
+                    heapq.heappush(running, (ended.time, ended.trial, ended))
+                if not running:
+                    break
+                self.now, _, ended = heapq.heappop(running)
+                coordinator.check_time()
+                coordinator.ended(ended)
+        self.lines += [text for _, text in log.lines]
+        return run
+
+    def _trained(self, assignment):
+        values, rng = assignment.values, np.random.default_rng(assignment.seed)
+        if self.fails(values):
+            return TrialEnded(assignment.trial, "failed", [], self.now + 1, cause="MemoryError")
+        work = gflops(values["backbone"], values["imgsz"]) / gflops("dinov2", 320)
+        pace = self.epoch_seconds * (0.05 + 0.1 * (values["imgsz"] / 320) ** 2 + 0.85 * work)
+        fitter = assignment.seconds is not None and LengthFitter(assignment.seconds, assignment.lengths, 1, 0)
+        length, times = assignment.epochs, []
+        while len(times) < length:
+            times.append(pace * rng.uniform(0.95, 1.05) + 2 * (not times))
+            length = fitter.length(length, len(times), sum(times)) if fitter else length
+        score = self.true_score(values | {"epochs": length}) + rng.normal(0, self.noise)
+        curve = [{"fitness": score * epoch / length, "seconds": each} for epoch, each in enumerate(times, 1)]
+        return TrialEnded(assignment.trial, "complete", curve, self.now + sum(times), [Hardware("toy", 1, "fp32")])
