@@ -63,7 +63,7 @@ def test_an_unfinished_version_1_run_goes_on_with_the_published_aro(tmp_path):
     run = Run.open(str(shutil.copytree(V1 / "run", tmp_path / "run")))
     run = play(run, ToyTrainer(tmp_path / "log"), budget=20, force=True)
     assert (run.strategy, run.search.stop_epochs, run.search.finished) == ("aro-paper", (), True)
-    assert len(conclusion_of(run).fresh_runs) == 4
+    assert len(conclusion_of(run).fresh_runs) == 5
 
 
 def test_version_3_run():

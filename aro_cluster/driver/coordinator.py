@@ -200,7 +200,7 @@ class Coordinator:
         self.ended(TrialEnded(trial, status, curve, time.time(), hardware, redacted(cause)))
 
     def _ask(self) -> Candidate | None:
-        """Brings the plan up to date, and asks the search. Under a time limit, the plan follows the pace."""
+        """Brings the plan up to date, and asks the search. The plan follows the scores, and the pace."""
         if self._stages:
             return self._stages.ask()
         run, search, progress = self.run, self.run.search, self._progress
@@ -209,10 +209,11 @@ class Coordinator:
             if search.room >= search.epochs:
                 self._log.add(f"No new best in {run.spec.plateau} trainings, so the search ends here.")
                 run.record(Planned(search.spent, search.next_proof, time.time()))
-        elif not run.planned or (run.time_limit and not search.closed):
+        elif not (run.planned and search.closed):
             pace = run.time_limit and epoch_seconds(run, progress.running.values())
-            time_left = TimeLeft(max(progress.slots, 1), max(self._seconds_left(), 0) / pace) if pace else None
-            limit, proof = plan_of(search, run.budget, run.spec.proof_epochs, time_left)
+            slots = max(progress.slots, 1)
+            time_left = TimeLeft(slots, max(self._seconds_left(), 0) / pace) if pace else None
+            limit, proof = plan_of(search, run.budget, run.spec.proof_epochs, time_left, slots)
             if not run.planned or (limit, proof) != (search.limit, search.next_proof):
                 run.record(Planned(limit, proof, time.time()))
         return search.ask()

@@ -14,7 +14,7 @@ from aro_cluster.run.records import RunCreated, Shards
 from aro_cluster.run.replay import DATA_FOLDER, Run
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.search import StrategyName
-from aro_cluster.search.proof import LEAST_BUDGET
+from aro_cluster.search.proof_size import LEAST_BUDGET
 from aro_cluster.search.stopping import stop_epochs_for
 from aro_cluster.trainers import user_code
 from aro_cluster.trainers.kinds import trainer_kind

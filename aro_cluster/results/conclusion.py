@@ -31,7 +31,7 @@ class Conclusion(msgspec.Struct, frozen=True):
     fitness: float | None = None
     """Of the recommended settings: the mean of their fresh runs, or without any the trial's own."""
     defaults_runs: list[int] = []
-    """The defaults' complete fresh runs."""
+    """The defaults' complete fresh runs, and last their trial in the search, if that counts."""
 
     @property
     def exported_trial(self) -> int | None:
@@ -147,7 +147,7 @@ def _early_peak(run: Run, trials: list[int]) -> str | None:
 def _summary(verdict: Verdict, length: str) -> str:
     defaults, *finalists = verdict.arms.values()
     winner = verdict.arms[verdict.winner]
-    alone = f"fitness {figure(winner.fitness)} on {_seeds(len(winner.scores))}{length}"
+    alone = f"fitness {figure(winner.fitness)} on {_runs(winner)}{length}"
     if verdict.gain:
         finding = _comparison(verdict, verdict.gain, length)
     elif verdict.outcome == "defaults":
@@ -172,6 +172,8 @@ def _comparison(verdict: Verdict, gain: Gain, length: str) -> str:
     }[verdict.outcome]
     ours, theirs = len(verdict.arms[gain.finalist].scores), len(defaults.scores)
     runs = f"{_seeds(ours)} each" if ours == theirs else f"{_seeds(ours)} against {theirs}"
+    if defaults.known:
+        runs = f"{_seeds(ours)} against {_runs(defaults)}"
     if gain.low is None:
         scope = "The scores did not change with the seed. If the training is random, it must use the trial's seed"
     else:
@@ -182,6 +184,12 @@ def _comparison(verdict: Verdict, gain: Gain, length: str) -> str:
         f"{finding}. Gain {figure(gain.gain, gain, '+')} ({interval(gain)}): fitness {figure(gain.fitness, gain)} "
         f"against {figure(gain.defaults_fitness, gain)}, on {runs}{length}. {scope}.{pooled}"
     )
+
+
+def _runs(arm: Arm) -> str:
+    fresh, known = len(arm.scores) - len(arm.known), len(arm.known)
+    earlier = f"{known} earlier trials" if known > 1 else "the defaults' own trial"
+    return " and ".join([_seeds(fresh)] * bool(fresh) + [earlier] * bool(known))
 
 
 def _seeds(count: int) -> str:

@@ -14,18 +14,6 @@ CONFIDENCE = 0.95
 Outcome = Literal["better", "within noise", "defaults", "unconfirmed"]
 
 
-_SIZES = {8: (1, 2), 15: (1, 3), 20: (1, 4), 60: (2, 4), 100: (3, 4), 240: (3, 6)}
-"""Finalists and seeds, by least budget. Four seeds find a gain of 3 standard deviations nine times in ten."""
-LEAST_BUDGET = min(_SIZES)
-SMALLEST_PROOF = ProofSize(*_SIZES[LEAST_BUDGET])
-
-
-def proof_size(budget: float, room: float) -> ProofSize | None:
-    """Returns the largest size that suits the budget and fits the room. Both count final-length trainings."""
-    sizes = [ProofSize(*size) for least, size in _SIZES.items() if least <= budget]
-    return next((size for size in reversed(sizes) if size.runs <= room), None)
-
-
 def error_rate(look: int) -> float:
     """The chance of a false claim that a run's first, second or later verdict may take.
 
@@ -44,6 +32,8 @@ class Arm:
     """The number of the proof that first tested it, from 1."""
     scores: dict[int, float] = field(default_factory=dict)
     """The fitness of each run that completed. The latest proof's come first."""
+    known: set[int] = field(default_factory=set)
+    """Those of the scores that are from before any proof."""
     failed: int = 0
     refuted: bool = False
     """It did no better than the defaults."""
@@ -201,7 +191,9 @@ class Proof:
             for trial, setting in proof.settings.items():
                 arms.setdefault(setting, Arm(trial, look)).failed += proof._failures(trial)
         for look, proof in enumerate(counted, 1):
-            next(iter(arms.values())).scores |= proof.known
+            defaults = next(iter(arms.values()))
+            defaults.scores |= proof.known
+            defaults.known |= proof.known.keys()
             for trial, runs in proof.arms.items():
                 arm = arms[proof.settings[trial]]
                 scores = {run: score for run in runs if (score := proof.scores[run]) is not None}
@@ -215,9 +207,10 @@ class Proof:
         defaults, *finalists = (arms[setting] for setting in self.settings.values())
         if not (left := [arm for arm in finalists if not arm.out]):
             # The defaults win only with a fresh run: that is what is exported and scored on the test split.
-            return bool(defaults.scores.keys() - self.known.keys())
+            return bool(defaults.scores.keys() - defaults.known)
         gain = max(left, key=lambda arm: arm.fitness).gain
-        return bool(gain and gain.is_shown)
+        # Equal scores of a finalist do not show that the defaults' are equal too.
+        return bool(gain and gain.is_shown and (gain.low is not None or len(defaults.scores) > 1))
 
 
 def _judge(arms: Sequence[Arm], shared_rate: float) -> None:

@@ -18,7 +18,7 @@ from aro_cluster.search.paper import paper_aro
 from aro_cluster.search.proof import Proof, Verdict
 from aro_cluster.search.proof_size import ProofSize
 from aro_cluster.search.space import Array, Space
-from aro_cluster.search.stopping import could_win
+from aro_cluster.search.stopping import could_win, ranks_trials
 from aro_cluster.search.strategy import Situation, Strategy, random_search
 from aro_cluster.search.surrogate import Surrogate
 from aro_cluster.search.tpe import tpe_search
@@ -174,10 +174,13 @@ class Search:
     def goes_on(self, trial: int, epoch: int) -> bool:
         """Decides whether a trial continues after the stop epoch that was just observed.
 
-        Given points never stop, nor does a trial that is the last chance of having a finalist.
+        Given points never stop, nor does a trial that is the last chance of having a finalist. No trial stops at
+        an epoch that has not been shown to rank trials.
         """
         only_possible_finalist = self.room < epoch and not self._contenders()
         if only_possible_finalist or self.running[trial].move in ("given", "earlier"):
+            return True
+        if not ranks_trials(self.history, self.stop_epochs.index(epoch)):
             return True
         with _one_thread():
             return could_win(self.history, self._surrogate, self.history.rows[trial])
@@ -188,6 +191,8 @@ class Search:
         fitness = fitness if fitness is not None and math.isfinite(fitness) else None
         if proof := self._proof_of.get(trial):
             proof.tell(trial, fitness)
+            if proof.done:
+                self._give_back(proof.size.runs - proof.runs)
             return
         self.history.running.remove(self.history.rows[trial])
         # At least 1, or trials that all fail at once would never use up the budget.
@@ -212,6 +217,11 @@ class Search:
         """The share of the scores' variance that the model forecasts for trials that it is not shown."""
         with _one_thread():
             return self._surrogate.forecast().posterior.explained()
+
+    def _give_back(self, runs: int) -> None:
+        """Opens the search again for the runs that a proof did not need. The next plan may price them better."""
+        if runs:
+            self.plan(self.limit + runs * self.epochs, self.next_proof)
 
     def _candidate(self, trial: int) -> Candidate:
         return self.history.candidates[self.history.rows[trial]]

@@ -34,7 +34,7 @@ class Ours:
         self, problem: Problem, budget: int, seed: int, stops: bool = True, proof: bool = False, **options
     ) -> None:
         stop_epochs = stop_epochs_for(EPOCHS) if stops else ()
-        self._search = search = Search(
+        self._search = Search(
             problem.space,
             budget=budget,
             seed=seed,
@@ -43,11 +43,12 @@ class Ours:
             stop_epochs=stop_epochs,
             **options,
         )
-        if proof:
-            search.plan(*plan_of(search, budget, EPOCHS))
+        self._planned_budget = budget if proof else None
         self._complete: list[int] = []
 
     def suggest(self) -> Values | None:
+        if self._planned_budget and not self._search.closed:
+            self._search.plan(*plan_of(self._search, self._planned_budget, EPOCHS))
         if candidate := self._search.ask():
             self._search.start(candidate)
         return candidate and candidate.values

@@ -185,8 +185,9 @@ def test_the_training_needed_by_a_tuner_that_is_simply_faster(speed, share):
 
 
 def test_the_proof_benchmark():
-    (row,) = table_of("proof.py", "--budget", 20, "--runs", 10)
-    assert float(row["Pure noise"][:-1]) <= 10 < 70 <= float(row["3 sd for any change"][:-1])
+    rows = table_of("proof.py", "--budget", 20, "--runs", 10, "--shape", "any")
+    noise, gain = (float(row["20"].split("%")[0]) for row in rows)
+    assert noise <= 10 < 70 <= gain
 
 
 def test_the_long_run_benchmark():

@@ -123,12 +123,12 @@ def test_a_trial_is_never_blamed_for_lost_nodes(dataset, tmp_path):
     assert not coordinator.run.ended
 
 
-@pytest.mark.parametrize(("plateau", "trials"), [(5, 6), (0, 26)])
+@pytest.mark.parametrize(("plateau", "trials"), [(5, 6), (0, 30)])
 def test_a_search_on_a_plateau_goes_to_its_proof(dataset, tmp_path, plateau, trials):
     run = play(
         new_run(dataset, tmp_path / "run", budget=34, plateau=plateau), ToyTrainer(tmp_path / "log", slope=0)
     )
-    assert (len(run.ranking), run.search.proof_runs, run.search.finished) == (trials, 8, True)
+    assert (len(run.ranking), run.search.proof_runs, run.search.finished) == (trials, 4, True)
     assert len(play(run, ToyTrainer(tmp_path / "log", slope=0), budget=50).ranking) >= trials + 5
 
 

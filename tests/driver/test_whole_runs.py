@@ -52,10 +52,11 @@ def test_the_gain_comes_from_fresh_seeds_at_the_final_length(start, toy):
         [row for row in trials if row["move"] == "proof" and row["parent"] == each]
         for each in (0, conclusion.trial)
     )
-    assert [row["epochs"] for row in defaults + winner] == [24] * 8
+    assert [row["epochs"] for row in defaults + winner] == [24] * 4
     fitnesses = ([row["fitness"] for row in runs] for runs in (winner, defaults))
     gain = conclusion.gain
-    assert (gain.low, gain.high) == pytest.approx(stats.ttest_ind(*fitnesses).confidence_interval())
+    level = 1 - 0.05 * run.search.proofs[0].round.share
+    assert (gain.low, gain.high) == pytest.approx(stats.ttest_ind(*fitnesses).confidence_interval(level))
     assert conclusion.test["winner"]["map50"] == pytest.approx(1 - fmean(row["map50"] for row in winner))
     assert [each.trial for each in run.ended.values() if each.test] == [row["trial"] for row in defaults + winner]
 
@@ -87,7 +88,7 @@ def test_luck_is_called_noise_and_losing_to_the_defaults_exports_them(start, toy
 
 
 def test_a_finalist_that_diverges_on_a_fresh_seed_is_not_exported(start, toy):
-    toy.faults = {trial_seed(0, 7): "nan"}
+    toy.faults = {trial_seed(0, 6): "nan"}
     run = play(start(budget=8, early_stop=False), toy)
     assert exported_settings(run)["hyperparameters"] == run.defaults != run.values(run.best.trial)
     assert "diverged" in said("export", run.store.location)
@@ -126,28 +127,29 @@ def test_an_extended_run_adds_new_seeds_to_the_earlier_ones(start, toy):
     second = conclusion_of(run := play(Run.open(run.store.location), toy))
     fresh = [row for row in rows(run) if row["move"] == "proof"]
     defaults, winner = ([row["fitness"] for row in fresh if row["parent"] == each] for each in (0, second.trial))
-    assert (second.outcome, len(defaults), len(second.fresh_runs)) == ("better", 8, len(winner))
-    assert second.gain.gain == pytest.approx(fmean(winner) - fmean(defaults))
+    assert (second.outcome, defaults, len(second.fresh_runs)) == ("better", [], len(winner))
+    assert second.gain.gain == pytest.approx(fmean(winner) - run.baseline.fitness)
+    assert "against the defaults' own trial" in second.summary
     assert "2 proofs count together" in second.summary
     assert "Weights" in said("status", run.store.location)
     assert 39 * 12 < sum(row["epochs"] for row in rows(run)) <= 40 * 12
 
 
 def test_the_statement_counts_the_runs_that_finished(start, toy):
-    toy.faults = {trial_seed(0, 13): "raise"}
-    summary = conclusion_of(play(start(early_stop=False), toy)).summary
-    assert "on 4 fresh seeds against 3" in summary
+    toy.faults = {trial_seed(0, 18): "raise"}
+    summary = conclusion_of(play(start(budget=30, final_epochs=18, early_stop=False), toy)).summary
+    assert "on 3 fresh seeds against 1" in summary
     assert "The defaults failed or diverged on 1 fresh seed." in summary
 
 
 def test_a_crashing_finalist_is_out_also_for_a_later_search(start, toy):
-    toy.faults = {trial_seed(0, trial): "raise" for trial in (16, 17, 19)}
-    run = play(start(early_stop=False), toy)
-    finalist, conclusion = run.started[19].candidate.parent, conclusion_of(run)
+    toy.faults = {trial_seed(0, trial): "raise" for trial in (4, 6)}
+    run = play(start(budget=8, early_stop=False), toy)
+    finalist, conclusion = run.started[6].candidate.parent, conclusion_of(run)
     assert conclusion.outcome == "defaults"
-    assert f"Trial {finalist} is out: it failed or diverged on 3 fresh seeds." in conclusion.summary
+    assert f"Trial {finalist} is out: it failed or diverged on 2 fresh seeds." in conclusion.summary
     later = play(start("later", budget=4, **{"from": run.store.location}), toy)
-    assert [row["move"] for row in rows(later)] == ["given", "earlier", "earlier", "earlier"]
+    assert [row["move"] for row in rows(later)] == ["given", "earlier", "earlier", "random"]
     assert run.values(finalist) not in map(later.values, later.started)
 
 
@@ -231,8 +233,8 @@ def test_a_timed_search_is_confirmed_in_time_across_an_interruption(start, toy, 
     time.sleep(5000)
     run = play(Run.open(run.store.location), toy)
     assert before > 600
-    assert 3200 < clock() - 5000 < 3600
-    assert (conclusion_of(run).outcome, len(conclusion_of(run).fresh_runs)) == ("better", 4)
+    assert 3420 <= clock() - 5000 <= 3600
+    assert (conclusion_of(run).outcome, len(conclusion_of(run).fresh_runs)) == ("better", 3)
     run = play(Run.open(run.store.location), toy, time_limit=7200)
     assert len(run.search.proofs) == 2
     assert 6500 < clock() - 5000 < 7200

@@ -102,12 +102,13 @@ def scored(dataset, folder, score):
     return play(new_run(dataset, folder / "run", budget=20, space=TWO_AXES), trainer)
 
 
-def test_when_the_defaults_win_the_figures_and_the_curve_are_their_fresh_runs(browser, dataset, tmp_path):
+def test_when_the_defaults_win_the_figures_and_the_curve_are_the_mean_of_their_runs(browser, dataset, tmp_path):
     def score(assignment, own):
         return 0.9 if assignment.trial == 0 else own if assignment.values["mosaic"] == 0.3 else own / 10
 
     run = scored(dataset, tmp_path, score)
-    usual = np.mean([run.ended[trial].fitness for trial in range(12, 16)])
+    own = [trial for trial in run.ended.values() if run.values(trial.trial) == run.defaults]
+    usual = np.mean([trial.fitness for trial in own])
     page = page_of(browser, run.store.location, tmp_path / "page.html")
     assert page.inner_text("h1") == "Use the defaults"
     assert page.locator(".figures b").all_inner_texts()[0] == f"{usual:.4f}"

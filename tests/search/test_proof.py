@@ -9,8 +9,8 @@ from scipy import stats
 
 from aro_cluster.search.gain import gain_over
 from aro_cluster.search.planning import TimeLeft, plan_of
-from aro_cluster.search.proof import Proof, error_rate, proof_size
-from aro_cluster.search.proof_size import ProofSize
+from aro_cluster.search.proof import Proof, error_rate
+from aro_cluster.search.proof_size import ProofSize, sizes_for
 from aro_cluster.search.search import Search
 from aro_cluster.search.space import Parameter, Space
 from aro_cluster.search.strategy import random_search
@@ -51,6 +51,8 @@ def extend(search, budget, score):
         search.start(candidate)
         search.tell(candidate.trial, score(candidate))
         started.append(candidate)
+        if not search.closed:
+            search.plan(*plan_of(search, budget, 1))
     assert search.finished
     return started
 
@@ -69,23 +71,62 @@ def test_several_finalists_have_an_interval_a_little_wider_than_dunnetts():
     assert 1 < (gain.high - gain.low) / (exact.high[1] - exact.low[1]) < 1.05
 
 
-@pytest.mark.parametrize("budget", [8, 15, 20, 60, 100, 240])
-def test_luck_is_seldom_claimed_and_a_real_gain_mostly_is(budget):
-    size, rng = proof_size(budget, budget), np.random.default_rng(budget)
+@pytest.mark.parametrize(("budget", "known"), [(8, 1), (15, 1), (20, 0), (20, 1), (60, 1), (100, 0), (240, 1)])
+def test_luck_is_seldom_claimed_and_a_real_gain_mostly_is(budget, known):
+    size, rng = sizes_for(budget, known=known)[-1], np.random.default_rng(budget)
 
     def claimed(gain):
-        draws = rng.normal(0, 1, (600, size.finalists + 1, size.seeds))
+        draws = rng.normal(0, 1, (400, size.finalists + 1, size.seeds + 1))
         draws[:, 1] += gain
-        return np.mean([verdict_of(dict(enumerate(each))).outcome == "better" for each in draws.tolist()])
+        proofs = (
+            carry_out(Proof(size, known={0: each[0][-1]} if known else {}), dict(enumerate(each)))
+            for each in draws.tolist()
+        )
+        return np.mean([proof.verdict().outcome == "better" for proof in proofs])
 
     assert claimed(0) < 0.045
-    assert claimed(3) > (0.85 if budget >= 20 else 0.35)
+    assert claimed(3) > (0.84 if budget >= 20 else 0.45)
+
+
+@pytest.mark.parametrize("known", [0, 1])
+@pytest.mark.parametrize("slots", [1, 2, 3, 4, 7, 50])
+def test_rounds_share_the_error_rate_and_take_no_longer_than_allowed(slots, known):
+    for patience in (0, 1):
+        for size in sizes_for(240, known=known, slots=slots, patience=patience):
+            steps = np.diff([0, *(each.runs(size.finalists) for each in size.rounds)])
+            assert sum(each.share for each in size.rounds) == pytest.approx(1)
+            assert steps.min() > 0
+            assert np.ceil(steps / slots).sum() <= math.ceil(size.runs / slots) + patience
+
+
+def test_an_early_interval_is_students_at_the_share_of_its_round():
+    size = ProofSize.sequential(1, 5, 3, known=1)
+    gain = carry_out(Proof(size, known={0: 0}), {0: [], 7: [20, 21, 23]}).verdict().gain
+    exact = stats.ttest_ind([20, 21, 23], [0]).confidence_interval(1 - 0.05 * size.rounds[0].share)
+    assert (gain.low, gain.high) == pytest.approx(exact)
+
+
+@pytest.mark.parametrize(("gain", "proof"), [(100, [27, 28, 29]), (0, [22, 23, 24, 25])])
+def test_a_wide_gap_leaves_the_search_more_of_the_budget(gain, proof):
+    search, rng = new(30, strategy=random_search), np.random.default_rng(0)
+    order = extend(search, 30, lambda each: rng.normal(gain * (each.values["x"] != 0.5)))
+    assert [each.trial for each in order if each.move == "proof"][:4] == proof
+    assert len(order) == 30
+
+
+def test_a_proof_that_ends_early_gives_the_rest_to_the_search_and_an_extension_searches_first():
+    search = new(30, strategy=random_search)
+    for budget, proof in ((30, [22, 23, 24]), (38, []), (58, [50, 51, 52])):
+        order = extend(search, budget, lambda each: each.values["x"] + each.trial * 1e-6)
+        assert ([each.trial for each in order if each.move == "proof"], search.started) == (proof, budget)
+        assert search.verdict().outcome == "better"
 
 
 @pytest.mark.parametrize(
     ("defaults", "finalist", "outcome", "runs"),
     [
         ([], [20, 21, 22], "better", (0, 3)),
+        ([0], [1, 1, 1], "better", (1, 3)),
         ([0.5], [6, 7, 8], "better", (1, 3)),
         ([1, -1, 0], [1, 2, 0, 1, 1], "within noise", (3, 5)),
         ([1], [-1, 0, -2], "defaults", (1, 3)),
@@ -110,7 +151,7 @@ def test_one_run_of_a_finalist_is_judged_by_the_noise_of_the_defaults():
 
 @pytest.mark.parametrize("workers", [1, 4, 40])
 @pytest.mark.parametrize(("budget", "runs"), [(7, 0), (8, 4), (20, 8), (60, 12)])
-def test_the_proof_comes_last_and_within_the_budget(budget, runs, workers):
+def test_the_proof_follows_the_search_within_the_budget(budget, runs, workers):
     search, rng, order = new(budget), np.random.default_rng(0), []
     search.plan(*plan_of(search, budget, 1))
     while not search.finished:
@@ -121,11 +162,12 @@ def test_the_proof_comes_last_and_within_the_budget(budget, runs, workers):
             order.append(candidate)
         ending = search.running[rng.choice(list(search.running))]
         search.tell(ending.trial, ending.values["x"])
-    assert [each.move == "proof" for each in order] == [False] * (budget - runs) + [True] * runs
-    assert all(each.values == order[each.parent].values for each in order[budget - runs :])
+    fresh = [each for each in order if each.move == "proof"]
+    assert (len(order), fresh) == (budget, order[budget - runs :][: search.proof_runs])
+    assert all(each.values == order[each.parent].values for each in fresh)
     if runs:
         winner = order[search.proofs[0].verdict().winner]
-        assert winner.values["x"] == pytest.approx(max(each.values["x"] for each in order), abs=0.02)
+        assert winner.values["x"] == pytest.approx(max(each.values["x"] for each in order[:-runs]), abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -202,8 +244,8 @@ def test_extensions_add_few_false_claims_and_keep_true_ones():
             found.append(search.verdict().outcome == "better")
         return found
 
-    assert np.mean([any(claims(0, range(30, 60, 5), seed)) for seed in range(400)]) <= 0.05
-    assert np.mean([claims(3, [30, 35], seed)[-1] for seed in range(200)]) >= 0.9
+    assert np.mean([any(claims(0, range(30, 70, 10), seed)) for seed in range(300)]) <= 0.05
+    assert np.mean([claims(3, [30, 40], seed)[-1] for seed in range(200)]) >= 0.9
 
 
 @pytest.mark.parametrize("fresh_score", [None, -1.0])
@@ -212,7 +254,7 @@ def test_a_finalist_that_is_out_is_not_tested_again(fresh_score):
         return fresh_score if each.move == "proof" and each.parent else each.values["x"]
 
     search = new(20)
-    for budget in (20, 25, 30, 35):
+    for budget in (20, 30, 40, 50):
         extend(search, budget, score)
     assert len({setting for proof in search.proofs for setting in proof.settings.values()}) == 5
     assert search.verdict().outcome == "defaults"
@@ -227,8 +269,9 @@ def test_in_a_small_space_each_other_setting_is_a_finalist_once_and_a_replay_agr
 
     search, replayed = small(), small()
     for budget in (100, 140):
-        replayed.plan(*plan_of(search, budget, 1))
         for each in extend(search, budget, lambda each: -each.values["n"]):
+            if not replayed.closed or each.move != "proof":
+                replayed.plan(*plan_of(replayed, budget, 1))
             replayed.start(each)
             replayed.tell(each.trial, -each.values["n"])
     assert [proof.size.finalists for proof in search.proofs] == sizes
@@ -240,6 +283,7 @@ def test_in_a_small_space_each_other_setting_is_a_finalist_once_and_a_replay_agr
 def test_an_older_journal_whose_finalist_was_the_defaults_replays():
     search = Search(Space([Parameter("n", choices=(1,))]), budget=8, seed=0, given=[{"n": 1}])
     first, *_ = extend(search, 8, lambda each: 0.0)
+    search.plan(4, ProofSize(1, 2))
     for trial, parent in enumerate([0, 0, 2, 2], 4):
         search.start(dataclasses.replace(first, trial=trial, move="proof", parent=parent))
         search.tell(trial, parent + trial / 100)
