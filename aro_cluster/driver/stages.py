@@ -21,6 +21,8 @@ from aro_cluster.trainers.staged.values import StagedValues
 _MOST_RACING_TRIALS = 40
 _WORTH_A_NEW_SETUP = 0.1
 """How much better a tuning regime must be forecast to score, for the trials so far to be left behind."""
+_LEAST_OF_THE_RESULT = 0.5
+"""Another round needs this share of what the present result took to train."""
 _PROBE_SHARE = 0.1
 _MOST_PLANNED = 10_000
 
@@ -203,6 +205,9 @@ class Stages:
         outlook = self._outlook()
         final = outlook.final()
         fits = outlook.share_of(final) <= 1 and outlook.may_train(final.regime)
+        if winner:  # The forecast is not to be trusted for a far smaller training.
+            present = outlook.at(self._levers.regime_of(run.values(winner.trial)))
+            fits = fits and outlook.share()[present] * _LEAST_OF_THE_RESULT <= 1
         promising = outlook.score(final.regime) + TUNING_GAIN >= math.log(max(best, 0) + FLOOR)
         if fits and promising and (staged.extended or not self._on_plateau()):
             self._begin(Racing(), "What is left pays for another round.")

@@ -1,0 +1,170 @@
+"""Staged searches in a made-up world, whose best choices are known."""
+
+import msgspec
+import pytest
+from staged_world import World, gflops
+
+from aro_cluster.results.conclusion import conclusion_of
+from aro_cluster.results.export import exported_settings
+from aro_cluster.results.status import current_status
+from aro_cluster.results.tables import Tables
+from aro_cluster.run.replay import Run
+from aro_cluster.run.spec import seconds_in
+from aro_datasets.dataset.shards import open_dataset
+from aro_datasets.errors import AroError
+
+
+@pytest.fixture
+def search(scenes, tmp_path, monkeypatch):
+    def search(world=None, slots=1, trials=None, out="run", **flags):
+        world = (world or World()).install(monkeypatch)
+        return world, world.play(world.create(open_dataset(str(scenes)), tmp_path / out, **flags), slots, trials)
+
+    return search
+
+
+def result(run):
+    return run.values(conclusion_of(run).exported_trial)
+
+
+def moves(run):
+    return [each.candidate.move for each in run.started.values()]
+
+
+@pytest.mark.parametrize(
+    ("time", "slots", "epoch_seconds"), [("20m", 1, 20), ("2h", 1, 20), ("1h", 2, 8), ("30m", 3, 3), ("10m", 6, 2)]
+)
+def test_it_ends_within_a_twentieth_of_the_time_with_a_confirmed_model(search, time, slots, epoch_seconds):
+    _, run = search(World(epoch_seconds), slots, time=time, seed=slots)
+    assert run.course.finished
+    assert 0.95 < run.seconds_used() / seconds_in(time) < 1.05
+    conclusion = conclusion_of(run)
+    assert conclusion.outcome == "better"
+    lengths = [run.length(trial) for trial in conclusion.fresh_runs]
+    assert max(lengths) <= 1.1 * min(lengths)
+
+
+@pytest.mark.parametrize("part", ["dinov2", "mobilenet", "resnet"])
+def test_the_race_finds_a_start_that_is_clearly_best(search, part):
+    _, run = search(World(levels={part: 0.8}), budget=4)
+    assert part in result(run)["backbone"]
+
+
+def test_the_budget_counts_compute_and_tuning_is_cheap(search):
+    world, run = search(World(lr_effect=0.08), budget=20)
+    assert 18 < current_status(run).spent <= 20.1
+    tuned = list(run.search.history.rows)
+    assert len(tuned) > 20
+    assert run.cost(run.ended[tuned[0]]) < run.cost(run.ended[conclusion_of(run).exported_trial]) / 4
+    assert world.true_score(result(run)) > 1.05 * world.true_score(result(run) | {"lr": run.defaults["lr"]})
+    assert any("still climbing" in line for line in world.lines)
+
+
+def test_cut_defaults_are_named_and_whole_ones_are_those_of_aro_train(search):
+    _, hurried = search(time="20m")
+    assert "The defaults were cut to" in conclusion_of(hurried).summary
+    _, roomy = search(out="roomy", budget=10)
+    assert "cut" not in conclusion_of(roomy).summary
+    assert [roomy.values(roomy.baseline.trial)[name] for name in ("model", "imgsz", "epochs")] == [
+        "yolov5-n",
+        640,
+        50,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("limit", "most"), [({"max_latency": 30}, 3), ({"max_gflops": 8}, 8), ({}, 2 * 230 * 0.64**2)]
+)
+def test_nothing_over_the_limit_is_trained(search, limit, most):
+    _, run = search(budget=6, **limit)
+    rows = Tables(run).trials().to_pylist()
+    assert all(row["gflops"] == gflops(row["hp.backbone"], row["hp.imgsz"]) <= most for row in rows)
+    front = [each for each in current_status(run).trade_off if not each.beaten]
+    assert [each.fitness for each in front] == sorted(each.fitness for each in front)
+    assert front[-1].fitness == max(row["fitness"] or 0 for row in rows)
+
+
+@pytest.mark.parametrize("fixed", [{}, {"model": "yolov5-n", "imgsz": 96, "epochs": 2}])
+def test_a_limit_that_nothing_meets_is_refused_before_anything_is_stored(search, tmp_path, fixed):
+    with pytest.raises(AroError, match=r"Nothing is within the limit of 0.5 ms. The quickest is .* at 96 px"):
+        search(max_latency=0.5, **fixed)
+    assert not list(tmp_path.glob("run/*"))
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [{"imgsz": 224}, {"epochs": 20}, {"imgsz": 288, "epochs": 20}, {"backbone": "none"}, {"model": "yolov5-s"}],
+)
+def test_the_result_has_what_the_user_fixed_and_no_trial_is_larger(search, fixed):
+    _, run = search(budget=9, **fixed)
+    assert exported_settings(run).items() >= fixed.items()
+    for name in fixed.keys() & {"imgsz", "epochs"}:
+        assert max(run.values(trial)[name] for trial in run.started) == fixed[name]
+
+
+def test_a_spec_lists_networks_and_conditions_on_them(search):
+    lite = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+    space = {
+        "backbone": [lite, "none"],
+        "imgsz": {"choices": [128, 288]},
+        "degrees": {"low": 40, "high": 50, "when": {"backbone": lite}},
+        "backbone_lr": 0.3,
+    }
+    _, run = search(budget=9, model="yolov5-n", space=space)
+    trials = [run.values(trial) for trial in run.started]
+    assert {(each["backbone"], each["degrees"] >= 40, each.get("backbone_lr")) for each in trials} == {
+        (lite, True, 0.3),
+        ("none", False, None),
+    }
+    assert result(run)["imgsz"] in (128, 288)
+
+
+def test_a_search_that_is_killed_at_any_stage_goes_on_as_it_would_have(search):
+    world, whole = search(budget=8, out="whole")
+    assert {"race", "given", "opening", "proof"} <= set(moves(whole))
+    _, run = search(budget=8, trials=0)
+    for trial in [*range(1, len(whole.started) - 3, 3), *range(len(whole.started) - 3, len(whole.started)), None]:
+        run = World().play(Run.open(run.store.location), trials=trial)
+    assert [each.candidate for each in run.started.values()] == [each.candidate for each in whole.started.values()]
+    assert conclusion_of(Run.open(run.store.location)) == conclusion_of(whole)
+
+
+def test_an_extension_searches_first_and_a_small_one_keeps_the_model(search):
+    world, run = search(time="20m")
+    first, trials = conclusion_of(run), len(run.started)
+    world.play(run, time_limit=21 * 60)
+    assert (conclusion_of(run), len(run.started), run.over) == (first, trials, True)
+    assert "could not pay for a better model" in world.lines[-1]
+    world.play(run, time_limit=3 * 3600)
+    assert moves(run)[trials] != "proof"
+    assert conclusion_of(run).fitness > first.fitness
+    assert run.seconds_used() > 0.95 * 3 * 3600
+
+
+def test_a_size_that_fails_is_not_tried_again(search):
+    _, run = search(
+        World(fails=lambda values: values["imgsz"] > 150 and "dinov2" in values["backbone"]), time="3h"
+    )
+    assert conclusion_of(run).fitness > 0.4
+    assert 0 < sum(each.broke for each in run.ended.values()) < 7
+
+
+def test_a_search_whose_first_trials_fail_stops_and_goes_on_once_mended(search, tmp_path, monkeypatch):
+    with pytest.raises(AroError, match="No trial has completed"):
+        search(World(fails=lambda values: True), budget=3)
+    run = World().install(monkeypatch).play(Run.open(str(tmp_path / "run")))
+    assert conclusion_of(run).outcome == "better"
+
+
+def test_no_gain_is_claimed_where_there_is_none(search):
+    same = {"imgsz": 96, "epochs": 10, "budget": 12, "space": {"model": ["yolov5-n"], "backbone": ["none"]}}
+    runs = [search(World(lr_effect=0), out=str(seed), seed=seed, **same)[1] for seed in range(12)]
+    assert all(run.course.proofs for run in runs)
+    assert sum(conclusion_of(run).outcome == "better" for run in runs) <= 1
+
+
+def test_the_status_is_plain_data(search):
+    _, run = search(time="20m")
+    status = msgspec.to_builtins(current_status(run))
+    assert (status["model"], status["epochs"]) == (result(run)["model"], result(run)["epochs"])
+    assert status["limit"].startswith("188 GFLOPs, twice the defaults'")
