@@ -4,8 +4,9 @@ import json
 import logging
 import math
 import os
+import sys
 import warnings
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from unittest import mock
 
@@ -40,10 +41,18 @@ def without_shape_checks() -> AbstractContextManager[object]:
     return mock.patch.dict(os.environ, TRANSFORMERS_DISABLE_TORCH_CHECK="1")
 
 
+def _without_idle_masks() -> AbstractContextManager[object]:
+    """For an export, transformers gives attention a mask that hides nothing. It can take a quarter of the time."""
+    if masks := sys.modules.get("transformers.masking_utils"):
+        return mock.patch.object(masks, "is_torchdynamo_exporting", lambda: False)
+    return nullcontext()
+
+
 def exported(model: nn.Module, images: Tensor, **options: Any) -> torch.onnx.ONNXProgram:
     """Export a network whose input is `images`, with further options of torch's exporter."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), without_shape_checks():  # They are about torch's internals.
+    # The warnings are about torch's own internals.
+    with warnings.catch_warnings(action="ignore"), without_shape_checks(), _without_idle_masks():
         program = torch.onnx.export(
             model, (images,), input_names=["images"], opset_version=OPSET, verbose=False, **options
         )
