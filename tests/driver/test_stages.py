@@ -2,7 +2,6 @@
 
 import msgspec
 import pytest
-from staged_world import World, gflops
 
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.export import exported_settings
@@ -12,6 +11,7 @@ from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import seconds_in
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError
+from staged_world import World, gflops
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_a_spec_lists_networks_and_conditions_on_them(search):
 
 
 def test_a_search_that_is_killed_at_any_stage_goes_on_as_it_would_have(search):
-    world, whole = search(budget=8, out="whole")
+    _, whole = search(budget=8, out="whole")
     assert {"race", "given", "opening", "proof"} <= set(moves(whole))
     _, run = search(budget=8, trials=0)
     for trial in [*range(1, len(whole.started) - 3, 3), *range(len(whole.started) - 3, len(whole.started)), None]:

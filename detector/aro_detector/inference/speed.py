@@ -1,6 +1,7 @@
 """The work and the latency of networks, before they are trained."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,9 +17,11 @@ from aro_detector.config.settings import TrainOptions
 from aro_detector.inference.latency_file import Latencies
 from aro_detector.inference.speed_curve import estimated_ms, next_to_time
 from aro_detector.inference.stand_in import StandIn
-from aro_detector.inference.timing import fastest_ms, this_machine
+from aro_detector.inference.timing import fastest_ms, others_cpu_seconds, this_machine
 from aro_detector.training.weights import Weights
 
+_BUSY_CORES = 0.5
+"""A time that was taken beside more other work than this is too long to keep."""
 _VERSION = 1
 """Raise it when a network's layers or the way of timing change, so that the cache's figures are left behind."""
 
@@ -70,6 +73,7 @@ class Meter:
         architecture = msgspec.structs.replace(network.architecture, frozen=False)
         facts = _VERSION, architecture, network.classes, this_machine(), str(torch.__version__)
         self._key = f"{hashlib.sha256(msgspec.json.encode(facts)).hexdigest()}.json"
+        self._disturbed: set[int] = set()
         with suppress(MissingObjectError, msgspec.DecodeError):
             self._figures = msgspec.json.decode(self._store.read(self._key), type=_Figures)
 
@@ -81,7 +85,10 @@ class Meter:
 
     def time(self, size: int) -> float:
         """Time a size, whatever the cache holds."""
-        self._figures.ms[size] = fastest_ms(self._network.graph(size), size)
+        graph, began, others = self._network.graph(size), time.monotonic(), others_cpu_seconds()
+        self._figures.ms[size] = fastest_ms(graph, size)
+        if others_cpu_seconds() - others > _BUSY_CORES * (time.monotonic() - began):
+            self._disturbed.add(size)
         self._keep()
         return self._figures.ms[size]
 
@@ -97,4 +104,5 @@ class Meter:
         return {size: Speed(self.gflops(size), estimated_ms(size, timed, self.gflops)) for size in sizes}
 
     def _keep(self) -> None:
-        self._store.write(self._key, msgspec.json.encode(self._figures))
+        quiet = {size: ms for size, ms in self._figures.ms.items() if size not in self._disturbed}
+        self._store.write(self._key, msgspec.json.encode(_Figures(self._figures.gflops, quiet)))

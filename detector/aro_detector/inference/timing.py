@@ -1,11 +1,13 @@
 """Times ONNX graphs as a session of onnxruntime with default options runs them."""
 
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import onnxruntime
+import psutil
 import torch
 
 from aro_datasets.host.machine import cores
@@ -18,6 +20,12 @@ _FEWEST_RUNS, _TIMED_SECONDS = 3, 0.1
 def this_machine() -> str:
     """What a time depends on, beside the graph."""
     return f"{device_name(torch.device('cpu'))}, cores: {cores()}, onnxruntime {onnxruntime.__version__}"
+
+
+def others_cpu_seconds() -> float:
+    """A clock of the work of all other processes."""
+    times = psutil.cpu_times()
+    return float(times.user + times.nice + times.system) - time.process_time()
 
 
 def one_image(graph: bytes, size: int, options: onnxruntime.SessionOptions | None = None) -> Callable[[], object]:

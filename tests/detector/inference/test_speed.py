@@ -35,6 +35,7 @@ ms:
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ARO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("aro_detector.inference.speed.others_cpu_seconds", lambda: 0)
 
 
 def assert_traced_as_torch_runs(network):
@@ -141,3 +142,14 @@ def test_doctor_leaves_another_file_alone(tmp_path):
     (file := tmp_path / "data.yaml").write_text("names: [fish]\n")
     assert "is not a file that `aro doctor --latency` wrote" in invoke("doctor", "--latency", file).stderr
     assert file.read_text() == "names: [fish]\n"
+
+
+def test_times_from_a_busy_machine_are_not_kept(monkeypatch):
+    times = iter([900.0, 9.0])
+    monkeypatch.setattr(speed, "fastest_ms", lambda graph, size: next(times))
+    monkeypatch.setattr(StandIn, "graph", lambda self, size: b"")
+    clock = iter([0, 1000, 1000, 1000])
+    monkeypatch.setattr(speed, "others_cpu_seconds", lambda: next(clock))
+    assert [speeds([(SCRATCH, None)], [64], 3).by_network[0][64].ms for _ in range(3)] == pytest.approx(
+        [900, 9, 9]
+    )
