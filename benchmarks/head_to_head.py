@@ -8,7 +8,7 @@
 \b
 aro          `aro search --time`, whose best.pt is trained within the time.
 optuna       GPSampler with pruning over our trainer. It begins with each network's defaults.
-ultralytics  `model.tune()` of yolov5n with nbs=16. It begins with its default training's values.
+ultralytics  `model.tune()` of yolov5n with nbs=16, from its own first values.
              Only the backbone and neck are pretrained, which understates a real yolo26n.pt.
 none         One `aro train` of the default network.
 

@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from typing import Any
 
 from contenders.peer import closing_epochs
 from contenders.peer_tune import ITERATIONS
@@ -10,9 +9,6 @@ from contest import Row, pretrained_peer
 
 from arms.sizing import TRAININGS, Pace, filling
 from arms.task import Spent, Task
-from aro_cluster.trainers.specs import load_spec
-from aro_cluster.trainers.ultralytics_space import ultralytics_space
-from aro_datasets.dataset.shards import open_dataset
 
 _TIMED_EPOCHS = 2
 
@@ -20,7 +16,8 @@ _TIMED_EPOCHS = 2
 def ultralytics(task: Task) -> Spent:
     row = pretrained_peer(task.job.threads)
     imgsz, epochs = filling(task.seconds / TRAININGS, partial(_pace, task, row))
-    first = row.options | _automatic_values(task, epochs) | {"close_mosaic": closing_epochs(epochs)}
+    # AdamW is what tune() takes. The winner's training must name it too, or its rates would be ignored.
+    first = row.options | {"optimizer": "AdamW", "close_mosaic": closing_epochs(epochs)}
     seconds = task.search("peer_tune", task.sized(imgsz, epochs, model=row.model, options=first))
     file = task.folder / ITERATIONS
     iterations = list(map(json.loads, file.read_text().splitlines())) if file.exists() else []
@@ -33,13 +30,6 @@ def ultralytics(task: Task) -> Spent:
     details = {"model": row.model, "imgsz": imgsz, "epochs": epochs, "hyperparameters": winner}
     details |= {"trials": [each["fitness"] for each in iterations], "retraining_seconds": round(result.seconds)}
     return Spent(result.scores, seconds, details | result.outcomes[0].details)
-
-
-def _automatic_values(task: Task, epochs: int) -> dict[str, Any]:
-    """Those of its default training. Left alone, `tune()` would begin AdamW at the rates that suit SGD."""
-    spec = load_spec(None, {"trainer": "ultralytics", "epochs": epochs})
-    defaults = ultralytics_space(spec, open_dataset(task.job.data).summary)[1]
-    return {name: defaults[name] for name in ("optimizer", "lr0", "momentum", "warmup_bias_lr")}
 
 
 def _pace(task: Task, row: Row, imgsz: int) -> Pace:
