@@ -78,13 +78,11 @@ class Session:
 
     def flops(self, name: str) -> int:
         """The model's arithmetic for one small image."""
-        import torch
-
         from aro_detector.inference.flops import FlopCounter
 
-        network = self._loaded(name).model.float().eval()
-        with torch.no_grad(), FlopCounter() as counter:
-            network(torch.zeros(1, 3, _COUNTED_SIZE, _COUNTED_SIZE))
+        network = self._loaded(name).model.float().eval().requires_grad_(False)
+        with FlopCounter() as counter:
+            network(next(network.parameters()).new_zeros(1, 3, _COUNTED_SIZE, _COUNTED_SIZE))
         return counter.flops
 
     def _loaded(self, name: str) -> Any:
