@@ -223,7 +223,7 @@ class Stages:
         if defaults != full:
             self._log.add(
                 f"The defaults ({self._levers.described(full)}) would take too much of the search, so they are "
-                f"cut to {defaults.imgsz} px and {defaults.epochs} epochs."
+                f"cut to {self._levers.described(defaults)}."
             )
         return defaults
 

@@ -27,6 +27,8 @@ from table.rows import DATASETS, MOVED, Row, Setting, read_table
 _DEFAULT = DEFAULT_MODEL, DEFAULT_BACKBONE
 _DEFAULT_GFLOPS_PER_MEGAPIXEL = 230
 """At 320 px, as `aro doctor --latency` counts them."""
+_EXPECTED_AXES = "lr", "class_gain", "box_gain", "momentum", "feature_drop", "weight_decay", "ema", "batch"
+"""Until the table has more changes than axes: those on which the tuned recipe gained most."""
 _OPENINGS = 3
 _RIDGE = 0.1
 
@@ -147,15 +149,16 @@ def fit_axes(tasks: dict[tuple, dict[str, float]]) -> list[str]:
         moves = [(msgspec.json.decode(key), gain) for key, gain in gains.items()]
         x = np.array([[move[name] for name in MOVED] for move, _ in moves if "lr" in move])
         y = np.array([gain for move, gain in moves if "lr" in move])
-        if len(y) > 2 and y.std():
+        if len(y) > len(MOVED) and y.std():
             x, y = x - x.mean(0), (y - y.mean()) / y.std()
             slopes.append(np.linalg.solve(x.T @ x + _RIDGE * np.eye(len(MOVED)), x.T @ y))
-    return [MOVED[index] for index in np.argsort(-np.square(slopes).mean(0))] if slopes else list(MOVED)
+    return [MOVED[index] for index in np.argsort(-np.square(slopes).mean(0))] if slopes else list(_EXPECTED_AXES)
 
 
 def fit_openings(tasks: dict[tuple, dict[str, float]]) -> list[dict[str, float]]:
     """Picks changes greedily, each for what it adds to the best of those before it (Wistuba and others, 2015)."""
     keys = [key for key in dict.fromkeys(itertools.chain(*tasks.values())) if '"lr"' in key]
+    keys = [key for key in keys if all(key in gains for gains in tasks.values())]
     table = np.array([[gains.get(key, 0) for gains in tasks.values()] for key in keys]).reshape(
         -1, len(tasks) or 1
     )

@@ -25,7 +25,7 @@ _SEEDS_BY_GAP = {0.3: 2, 0.1: 3}
 """The final seeds that show a forecast gain, by its logarithm, without training the defaults again."""
 _SEEDS_LOSS = 0.01
 """What more final seeds may cost the result, by making each smaller."""
-_FULL_DEFAULTS, _CUT_DEFAULTS = 0.13, 0.04
+_FULL_DEFAULTS, _CUT_DEFAULTS = 0.21, 0.04
 """The most that one training of the defaults takes in full, and what it gets if it must be cut."""
 _FINAL_SHARE = 0.5
 """The most that the final trainings take, where there is tuning."""
