@@ -16,7 +16,7 @@ from aro_cluster.display.plan import choice_lines, plan_lines
 from aro_cluster.driver.assignments import defaults_assignment
 from aro_cluster.driver.creation import create_or_reopen
 from aro_cluster.run.replay import Run
-from aro_cluster.run.spec import LARGEST_BUDGET, RunSpec
+from aro_cluster.run.spec import RunSpec
 from aro_cluster.search.staged.beliefs import Timing, table_of, work_of
 from aro_cluster.search.staged.choices import RACE_SHARE
 from aro_cluster.search.staged.outlook import Left, Seen, outlook_of, probe
@@ -97,7 +97,7 @@ def _staged(run: Run, dataset: Dataset, timed: Estimate, on_gpu: bool) -> Estima
     frozen_share = None if on_gpu else StagedValues(spec, levers, dataset.summary).frozen_share
     seen = Seen(timings=[Timing(first, pace, 0)], frozen_share=frozen_share)
     epochs, seconds = spec.budget * spec.epochs, spec.time_limit or math.inf
-    left = Left(math.inf if spec.budget == LARGEST_BUDGET else epochs, seconds, timed.slots)
+    left = Left(epochs if run.has_budget else math.inf, seconds, timed.slots)
     seen = seen._replace(defaults=outlook_of(levers, seen, left).defaults())
     after_race = left._replace(epochs=left.epochs * _AFTER_RACE, seconds=seconds * _AFTER_RACE)
     plan = *choice_lines(levers), *plan_lines(outlook_of(levers, seen, after_race))

@@ -42,6 +42,7 @@ class World:
     lr_effect: float = 0.05
     noise: float = 0.004
     fails: object = lambda values: False
+    failure: str = "failed"
     now: float = 1e9
     lines: list = field(default_factory=list)
 
@@ -82,7 +83,7 @@ class World:
     def _trained(self, assignment):
         values, rng = assignment.values, np.random.default_rng(assignment.seed)
         if self.fails(values):
-            return TrialEnded(assignment.trial, "failed", [], self.now + 1, cause="MemoryError")
+            return TrialEnded(assignment.trial, self.failure, [], self.now + 1, cause="MemoryError")
         work = gflops(values["backbone"], values["imgsz"]) / gflops("dinov2", 320)
         pace = self.epoch_seconds * (0.05 + 0.1 * (values["imgsz"] / 320) ** 2 + 0.85 * work)
         fitter = assignment.seconds is not None and LengthFitter(assignment.seconds, assignment.lengths, 1, 0)

@@ -50,9 +50,10 @@ def _staged(run: Run, assignment: Assignment) -> Assignment:
     assert run.levers
     started, replace = run.started[assignment.trial], msgspec.structs.replace
     if assignment.trial not in run.search.history.rows:
-        assignment = replace(assignment, repeats=1)  # No other trial has its shapes.
-    if started.candidate.move == "given":  # It counts in the proof, and may be the result.
-        assignment = replace(assignment, scores_test=True, record=None)
+        # No other trial has its shapes, and it is the result if the final training fails.
+        assignment = replace(assignment, repeats=1, record=None)
+    if started.candidate.move == "given":  # It counts in the proof.
+        assignment = replace(assignment, scores_test=True)
     if started.spare is None or not run.time_limit:
         return assignment
     least, most = run.levers.epochs

@@ -8,6 +8,7 @@ from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.replay import Run
 from aro_cluster.search.staged.beliefs import FLOOR, Timing, table_of
 from aro_cluster.search.staged.outlook import Seen, timed_work
+from aro_cluster.search.staged.search import OWN_MOVES
 from aro_cluster.search.staged.stages import Tuning
 from aro_cluster.trainers.staged.values import StagedValues
 
@@ -24,7 +25,7 @@ def seen_in(run: Run, values: StagedValues) -> Seen:
     regimes = {trial: levers.regime_of(run.values(trial)) for trial in run.started}
     sound = [each for each in run.ended.values() if not each.broke]
     # Other settings would blur what the size and the length do.
-    untuned = {trial for trial, each in run.started.items() if each.candidate.move in ("race", "given", "proof")}
+    untuned = {trial for trial, each in run.started.items() if each.candidate.move in OWN_MOVES}
     fitness = [(regimes[each.trial], each.fitness) for each in sound if each.trial in untuned]
     # Until something has trained, a failure says nothing of its network.
     ended = list(run.ended.values())
@@ -35,6 +36,7 @@ def seen_in(run: Run, values: StagedValues) -> Seen:
         failed=[regimes[each.trial] for each in later if each.broke and _blames_its_regime(run, each)],
         defaults=regimes[staged.defaults.trial] if staged.defaults else None,
         tuning_gain=_tuning_gain(run),
+        proofs=staged.looks,
     )
     if not (run.time_limit and sound):
         return seen
@@ -51,7 +53,7 @@ def seen_in(run: Run, values: StagedValues) -> Seen:
         whole = trial.seconds if trial.resumed else trial.time - run.started[trial.trial].time
         regime = regimes[trial.trial]
         pace = max(training, 1e-6) / (work * len(trial.curve) / regime.epochs)
-        timings.append(Timing(regime, pace, min(max(whole - training, 0), run.seconds_used() - training)))
+        timings.append(Timing(regime, pace, max(min(whole, run.seconds_used()) - training, 0)))
     return seen._replace(timings=timings)
 
 

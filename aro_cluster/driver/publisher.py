@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
+from aro_cluster.results.best import write_best
 from aro_cluster.results.conclusion import weights_to_keep
 from aro_cluster.results.tables import Tables
 from aro_cluster.run.checkpoints import prune
@@ -24,6 +25,7 @@ class Publisher:
         self._run, self._driver, self._log = run, driver, log
         self._tables: Tables | None = None
         self._trials_written, self._lines_written, self._log_key = -1, 0, ""
+        self._verdicts_written = 0
         self._writing_results = threading.Lock()
 
     def write_log(self) -> None:
@@ -39,10 +41,13 @@ class Publisher:
                 return
             with run.lock:
                 ended, kept = set(run.ended), weights_to_keep(run)
+                verdicts = sum(proof.done for proof in run.course.proofs)
             self._tables = self._tables or Tables(run)
             self._tables.write()
             prune(run.store, ended, kept)
-            self._trials_written = len(ended)
+            if verdicts != self._verdicts_written:  # A later round may be stopped, or fail.
+                write_best(run)
+            self._trials_written, self._verdicts_written = len(ended), verdicts
 
     def keep_writing(self, leaving: threading.Event) -> None:
         pause = 0.0

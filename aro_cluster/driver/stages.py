@@ -8,7 +8,6 @@ from aro_cluster.run.heartbeat import Progress
 from aro_cluster.run.log import Log
 from aro_cluster.run.records import Planned, StageBegan
 from aro_cluster.run.replay import Run
-from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.search.history import Candidate, Move
 from aro_cluster.search.proof_size import ProofSize, Round
 from aro_cluster.search.staged.beliefs import FLOOR
@@ -17,12 +16,14 @@ from aro_cluster.search.staged.levers import Regime
 from aro_cluster.search.staged.outlook import Left, outlook_of, probe
 from aro_cluster.search.staged.stages import Finishing, Over, Racing, Stage, Tuning, Values
 from aro_cluster.trainers.staged.values import StagedValues
+from aro_datasets.errors import AroError
 
 _MOST_RACING_TRIALS = 40
 _WORTH_A_NEW_SETUP = 0.1
 """How much better a tuning regime must be forecast to score, for the trials so far to be left behind."""
 _LEAST_OF_THE_RESULT = 0.5
 """Another round needs this share of what the present result took to train."""
+_GROWTH_OF_DEFAULTS, _MOST_LOST_ROUNDS, _TIME_TO_ASK = 4, 2, 1.5
 _PROBE_SHARE = 0.1
 _MOST_PLANNED = 10_000
 
@@ -112,7 +113,13 @@ class Stages:
             idle = [each for each in (levers.defaults.network, *range(len(levers.networks))) if each not in busy]
             return self._untuned("race", probe(levers, idle[0])) if idle else None
         outlook = self._outlook()
-        if not staged.defaults:
+        if not staged.looks and outlook.least_needed > 1:
+            needed = run.seconds_used(time.time()) + _TIME_TO_ASK * outlook.least_needed * self._left().seconds
+            raise AroError(
+                "The quickest training of the size and length that you gave does not fit in the time. Search anew "
+                f"without them, or go on with: {run.resume_command()} --time {math.ceil(needed / 60)}m"
+            )
+        if self._needs_defaults(outlook):
             return self._untuned("given", self._announced(outlook.defaults()))
         raced = [run.values(trial) for trial in range(staged.round_began, staged.started)]
         spent = sum(outlook.load[outlook.at(levers.regime_of(each))] for each in raced)
@@ -124,8 +131,22 @@ class Stages:
         if small := outlook.tuning():
             self._begin_tuning(outlook, *small)
         else:
-            self._finish(outlook, outlook.final(), [])
+            final, setup = outlook.final(), staged.setup
+            is_tuned = setup and levers.regime_of(setup.defaults).network == final.regime.network
+            if run.earlier and not is_tuned:
+                self._log.add("There is no room for tuning, so the settings from --from are not tried.")
+            self._finish(outlook, final, staged.tuned()[:2] if is_tuned else [])
         return None
+
+    def _needs_defaults(self, outlook: Outlook) -> bool:
+        """Whether they are yet to be trained, or were cut far more than an extension needs them to be."""
+        if not (outlook.compared and self._staged.defaults):
+            return True
+        if self._staged.started > self._staged.round_began or self._staged.defaults.trial in self._staged.running:
+            return False
+        before, now = outlook.compared, outlook.defaults()
+        has_grown = outlook.load[outlook.at(now)] >= _GROWTH_OF_DEFAULTS * outlook.load[outlook.at(before)]
+        return now != before and (now == self._levers.defaults or bool(has_grown))
 
     def _begin_tuning(self, outlook: Outlook, regime: Regime, final: Final) -> None:
         setup, levers, carried = self._staged.setup, self._levers, []
@@ -165,11 +186,11 @@ class Stages:
         if not outlook.may_train(regime):
             return self._begin(Over(), "Every network has failed at the sizes that the result may have.")
         settings = self._promoted(tuned, regime)
-        finalist = next(
-            (each for each in (*settings, self._values.untuned(regime)) if each != staged.defaults.values), None
-        )
+        diverged = [run.values(each.trial) for each in run.ended.values() if each.status == "diverged"]
+        barred = [staged.defaults.values, *diverged]
+        finalist = next((each for each in (*settings, self._values.untuned(regime)) if each not in barred), None)
         if not finalist:
-            return self._begin(Over(), "There is no room for anything but the defaults.")
+            return self._begin(Over(), "Nothing but the defaults is left to train.")
         known = int(run.ended[staged.defaults.trial].status == "complete")
         # Under a time limit they are the last trainings, so nothing could use what an early end saved.
         if final.seeds > 1 and final.defaults_seeds and not run.time_limit:
@@ -209,7 +230,9 @@ class Stages:
             present = outlook.at(self._levers.regime_of(run.values(winner.trial)))
             fits = fits and outlook.share()[present] * _LEAST_OF_THE_RESULT <= 1
         promising = outlook.score(final.regime) + TUNING_GAIN >= math.log(max(best, 0) + FLOOR)
-        if fits and promising and (staged.extended or not self._on_plateau()):
+        lost = [proof for proof in staged.proofs if None in proof.scores.values()]
+        goes_on = staged.extended or not (self._on_plateau() or len(lost) >= _MOST_LOST_ROUNDS)
+        if fits and promising and goes_on:
             self._begin(Racing(), "What is left pays for another round.")
         else:
             too_small = "The extension could not pay for a better model than the one that the run has."
@@ -240,8 +263,7 @@ class Stages:
 
     def _left(self) -> Left:
         run = self._run
-        spent: float = sum(map(run.cost, run.ended.values()))
-        spent += sum(run.cost_of_epochs(trial, run.length(trial)) for trial in self._staged.running)
-        epochs = math.inf if run.budget == LARGEST_BUDGET else run.budget * run.spec.epochs - spent
+        spent = run.spent + sum(run.cost_of_epochs(trial, run.length(trial)) for trial in self._staged.running)
+        epochs = run.budget * run.spec.epochs - spent if run.has_budget else math.inf
         seconds = (run.time_limit or math.inf) - run.seconds_used(time.time()) - spare_seconds(run)
         return Left(epochs, seconds, max(self._progress.slots, 1))

@@ -10,8 +10,10 @@ BEST_SETTINGS = "best.yaml"
 
 def write_best(run: Run) -> None:
     """Copies the recommended training's weights to the top of a staged run, with their settings beside them."""
-    trial = conclusion_of(run).exported_trial
-    if run.staged and trial is not None and has_weights(run.store, trial):
+    with run.lock:
+        trial = conclusion_of(run).exported_trial if run.staged else None
+        settings = "" if trial is None else export(run).text
+    if trial is not None and has_weights(run.store, trial):
         if not run.store.holds(BEST_WEIGHTS, weights := run.store.read(weights_key(trial))):
             run.store.write(BEST_WEIGHTS, weights)
-        run.store.write(BEST_SETTINGS, export(run).text.encode())
+        run.store.write(BEST_SETTINGS, settings.encode())

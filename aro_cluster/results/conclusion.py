@@ -9,6 +9,7 @@ import msgspec
 from aro_cluster.run.replay import Run
 from aro_cluster.search.gain import Gain
 from aro_cluster.search.proof import CONFIDENCE, Arm, Outcome, Verdict
+from aro_cluster.search.staged.search import OWN_MOVES
 
 _EARLY_SHARE, _TOLERATED_FALL = 0.7, 0.1
 _LUCK = "Each score is one seed's, and the best of many is partly luck."
@@ -32,6 +33,8 @@ class Conclusion(msgspec.Struct, frozen=True):
     """Of the recommended settings: the mean of their fresh runs, or without any the trial's own."""
     defaults_runs: list[int] = []
     """The defaults' complete fresh runs, and last their trial in the search, if that counts."""
+    defaults_were_cut: bool = False
+    """Whether the gain is over a smaller or shorter training than `aro train` would run."""
 
     @property
     def exported_trial(self) -> int | None:
@@ -42,7 +45,9 @@ class Conclusion(msgspec.Struct, frozen=True):
 def conclusion_of(run: Run) -> Conclusion:
     """What the run recommends. A gain is judged only by the fresh runs of the proofs that have ended."""
     search = run.course
-    if not (verdict := search.verdict()):
+    verdict = search.verdict()
+    # A staged search's defaults may be cut, and must not win because a final training was lost.
+    if not verdict or (run.staged and verdict.outcome == "defaults" and not verdict.gain):
         return _without_verdict(run)
     defaults, winner = next(iter(verdict.arms.values())), verdict.arms[verdict.winner]
     length = "" if run.staged else f" at {run.spec.proof_epochs} epochs"
@@ -62,6 +67,9 @@ def conclusion_of(run: Run) -> Conclusion:
         warning=_early_peak(run, list(winner.scores)),
         fitness=winner.fitness,
         defaults_runs=list(defaults.scores),
+        defaults_were_cut=bool(
+            run.levers and run.levers.regime_of(run.values(defaults.trial)) != run.levers.defaults
+        ),
     )
 
 
@@ -74,6 +82,8 @@ def weights_to_keep(run: Run) -> set[int]:
     chosen = (best.trial if (best := run.best) else None, conclusion_of(run).exported_trial)
     if run.staged and run.baseline:  # They may yet be the result, without a further training.
         rivals.append(run.baseline.trial)
+    if run.staged and run.complete:
+        rivals.append(_best_training(run))
     return {*undecided, *rivals, *(trial for trial in chosen if trial is not None)}
 
 
@@ -113,6 +123,15 @@ def _what_was_compared(run: Run, defaults: int, winner: int) -> str:
     return f"{text} The defaults are {levers.described(theirs)}."
 
 
+def _best_training(run: Run) -> int:
+    """Of a staged search, if possible with a size and length that the result may have. Tuning keeps one's weights."""
+    levers, best = run.levers, run.best
+    assert levers
+    kept = [each for each in run.complete if each is best or run.started[each.trial].candidate.move in OWN_MOVES]
+    fits = {each.trial: levers.may_be_result(levers.regime_of(run.values(each.trial))) for each in kept}
+    return max(kept, key=lambda each: (fits[each.trial], each.fitness)).trial
+
+
 def _without_verdict(run: Run) -> Conclusion:
     search = run.course
     if not search.finished:
@@ -124,8 +143,11 @@ def _without_verdict(run: Run) -> Conclusion:
     else:
         reason = "the budget or the time was too small for fresh runs"
     summary = f"Unconfirmed: {reason}. {_LUCK}"
-    ranking = sorted(run.complete, key=lambda each: -(each.fitness or 0)) if run.staged else run.ranking
-    if not (left := search.not_out(each.trial for each in ranking)):
+    left = search.not_out(each.trial for each in run.ranking)
+    if run.levers and left:
+        left = [_best_training(run)]
+        summary += f" The best training is {run.levers.described(run.levers.regime_of(run.values(left[0])))}."
+    if not left:
         return Conclusion("unconfirmed", None, summary)
     return Conclusion(
         "unconfirmed", left[0], summary, warning=_early_peak(run, left[:1]), fitness=run.ended[left[0]].fitness

@@ -93,7 +93,7 @@ def status_of(run: Run, heartbeat: Heartbeat | None) -> Status:
     best, baseline = run.best, run.baseline
     running = [each for each in heartbeat.running if each.trial not in run.ended] if heartbeat else []
     counts = Counter(trial.status for trial in run.ended.values())
-    epochs = sum(max(run.cost(each), 1) for each in run.ended.values()) + epochs_spent(run, running)
+    epochs = run.spent + epochs_spent(run, running)
     conclusion, trainer = conclusion_of(run), trainer_of(run)
     values = run.defaults if conclusion.trial is None else run.values(conclusion.trial)
     chosen = trainer.network_of(values)

@@ -29,7 +29,7 @@ def seconds_left(run: Run, running: Collection[TrialProgress], slots: int) -> fl
     if (pace := epoch_seconds(run, running)) is None:
         return None
     if run.staged:  # It fills whichever limit is nearer.
-        left = run.budget * run.spec.epochs - sum(map(run.cost, run.ended.values())) - epochs_spent(run, running)
+        left = run.budget * run.spec.epochs - run.spent - epochs_spent(run, running)
         return max(min(pace * left / slots, (run.time_limit or math.inf) - run.seconds_used(time.time())), 0)
     search, length = run.search, run.spec.epochs
     # Trials are not divisible: each one still to come goes to the slot that is free first.

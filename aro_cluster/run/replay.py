@@ -193,6 +193,16 @@ class Run:
         return (self.started[trial].cost or length) * epochs / length
 
     @property
+    def spent(self) -> int:
+        """What the trials that have ended took from the budget. One that failed at once takes an epoch."""
+        return sum(max(self.cost(each), 1) for each in self.ended.values())
+
+    @property
+    def has_budget(self) -> bool:
+        """False where only the time limits the run."""
+        return not (self.budget == LARGEST_BUDGET and self.time_limit)
+
+    @property
     def any_sound(self) -> bool:
         """Whether a trial has ended without a fault."""
         return not all(trial.broke for trial in self.ended.values())
@@ -210,7 +220,7 @@ class Run:
     @property
     def likely_trainings(self) -> int:
         """The budget, or a guess where only the time limits the run."""
-        return DEFAULT_BUDGET if self.budget == LARGEST_BUDGET and self.time_limit else self.budget
+        return self.budget if self.has_budget else DEFAULT_BUDGET
 
     @property
     def shards_location(self) -> str:
@@ -232,5 +242,6 @@ class Run:
 
     @property
     def baseline(self) -> TrialEnded | None:
-        """The complete trial of the defaults."""
-        return next((each for each in self.complete if self.started[each.trial].candidate.move == "given"), None)
+        """The latest complete trial of the defaults."""
+        given = (each for each in reversed(self.complete) if self.started[each.trial].candidate.move == "given")
+        return next(given, None)

@@ -83,6 +83,10 @@ class Proof:
     scores: dict[int, float | None] = field(default_factory=dict)
     settings: dict[int, str] = field(default_factory=dict)
     """For each trial under test, a key that is equal where the values are."""
+    looks_before: int = 0
+    """Verdicts against other defaults, which have taken their part of the error rate."""
+    by_fitness: bool = False
+    """Whether the best finalist wins, even over a lesser one whose gain is shown."""
     done: bool = False
     _rounds_over: int = 0
     _dropped: set[int] = field(default_factory=set)
@@ -155,7 +159,7 @@ class Proof:
         defaults, *finalists = arms
         left = [arm for arm in finalists if arm.scores and not arm.out]
         gains = [arm.gain for arm in finalists if arm.gain]
-        gain = max(gains, key=lambda each: (each.is_shown, each.fitness), default=None)
+        gain = max(gains, key=lambda each: (each.is_shown or self.by_fitness, each.fitness), default=None)
         outcome: Outcome
         if gain and gain.gain > 0:
             outcome, winner = "better" if gain.is_shown else "within noise", gain.finalist
@@ -198,7 +202,10 @@ class Proof:
                 arm = arms[proof.settings[trial]]
                 scores = {run: score for run in runs if (score := proof.scores[run]) is not None}
                 arm.scores, arm.refuted = scores | arm.scores, False
-            _judge([arm for arm in arms.values() if arm.first_look <= look], error_rate(look) * proof.round.share)
+            _judge(
+                [arm for arm in arms.values() if arm.first_look <= look],
+                error_rate(self.looks_before + look) * proof.round.share,
+            )
         return arms
 
     def _is_settled(self) -> bool:

@@ -45,8 +45,8 @@ def load_spec(file: Path | None, flags: Mapping[str, Any], former: bool = False,
     written = read_settings_file(file, verbatim="space" if kind is FunctionTrainer else None)
     written = kind.merged(written, file, flags, former) | {"trainer": name}
     space = written.get("space", {})
-    if staged and name == "aro" and isinstance(space, dict):
-        said = LEVERS if str(written.get("strategy")).lower() == "aro-paper" else written
+    if name == "aro" and isinstance(space, dict):
+        said = written if staged and str(written.get("strategy")).lower() != "aro-paper" else LEVERS
         written["space"] = opened(space, said, flags)
     if name != "aro" and (limit := next((key for key in _LIMITS if written.get(key)), None)):
         raise AroError(f"`{limit}` is for aro's own detectors.")

@@ -152,7 +152,8 @@ def fit_axes(tasks: dict[tuple, dict[str, float]]) -> list[str]:
         if len(y) > len(MOVED) and y.std():
             x, y = x - x.mean(0), (y - y.mean()) / y.std()
             slopes.append(np.linalg.solve(x.T @ x + _RIDGE * np.eye(len(MOVED)), x.T @ y))
-    return [MOVED[index] for index in np.argsort(-np.square(slopes).mean(0))] if slopes else list(_EXPECTED_AXES)
+    ranked = [MOVED[index] for index in np.argsort(-np.square(slopes).mean(0))] if slopes else []
+    return list(dict.fromkeys([*ranked, *_EXPECTED_AXES]))
 
 
 def fit_openings(tasks: dict[tuple, dict[str, float]]) -> list[dict[str, float]]:

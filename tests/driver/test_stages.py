@@ -168,3 +168,41 @@ def test_the_status_is_plain_data(search):
     status = msgspec.to_builtins(current_status(run))
     assert (status["model"], status["epochs"]) == (result(run)["model"], result(run)["epochs"])
     assert status["limit"].startswith("188 GFLOPs, twice the defaults'")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_large_extension_hands_back_its_best_model_and_compares_it_with_the_whole_defaults(search, seed):
+    world, run = search(World(4), slots=2, time="10m", seed=seed)
+    first = conclusion_of(run)
+    assert first.defaults_were_cut
+    world.play(run, slots=2, time_limit=3600)
+    second = conclusion_of(run)
+    assert second.fitness > first.fitness
+    assert not second.defaults_were_cut
+    assert run.course.proofs[-1].looks_before == 1
+
+
+def test_a_lost_final_training_leaves_the_best_other_one(search):
+    _, run = search(World(fails=lambda values: values["imgsz"] == 288), imgsz=288, time="20m")
+    conclusion = conclusion_of(run)
+    assert (conclusion.outcome, conclusion.fitness) == ("unconfirmed", run.best.fitness)
+    assert "The best training is" in conclusion.summary
+
+
+def test_final_trainings_that_keep_diverging_end_the_search(search):
+    _, run = search(World(fails=lambda values: values["epochs"] == 77, failure="diverged"), epochs=77, budget=3)
+    assert run.course.finished
+    assert 1 <= run.course.looks <= 2
+
+
+def test_a_fixed_training_that_cannot_fit_says_what_time_it_needs(search, tmp_path):
+    world = World()
+    with pytest.raises(AroError, match=r"does not fit in the time.* --time \d+m") as refusal:
+        search(world, time="3m", imgsz=640, epochs=50, model="yolov5-s", space={"backbone": {}})
+    run = world.play(Run.open(str(tmp_path / "run")), time_limit=seconds_in(str(refusal.value).split()[-1]))
+    assert (result(run)["imgsz"], result(run)["epochs"], run.course.finished) == (640, 50, True)
+
+
+def test_the_largest_budget_is_a_budget(search):
+    _, run = search(budget=100_000, plateau=3, imgsz=96, epochs=5)
+    assert run.course.finished

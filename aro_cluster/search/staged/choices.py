@@ -87,11 +87,18 @@ class Outlook:
     """False where a training is expected to fail."""
     tuning_gain: float
     """What the tuning so far seems to add to the logarithm of the fitness."""
+    is_later_proof: bool
+    """It then has a lower error rate, which the fewest seeds would not meet."""
 
     def at(self, regime: Regime) -> int:
         """The row of a regime, or of the one with the nearest length."""
         alike = (self.regimes[:, :2] == regime[:2]).all(1)
         return int(np.where(alike, abs(self.regimes[:, 2] - regime.epochs), np.inf).argmin())
+
+    @property
+    def least_needed(self) -> float:
+        """The share of the time that the quickest result takes."""
+        return float(self.wall[self._results].min())
 
     def may_train(self, regime: Regime) -> bool:
         return bool(self.usable[self.at(regime)])
@@ -127,7 +134,7 @@ class Outlook:
         assert self.compared
         gap = self.score(final.regime) + self.tuning_gain - self.score(self.compared)
         needed = next((seeds for least, seeds in _SEEDS_BY_GAP.items() if gap >= least), None)
-        if not needed or final.seeds == 1:
+        if not needed or final.seeds == 1 or self.is_later_proof:
             return final
         return Final(final.regime, min(final.seeds, max(needed, self.slots)), 0)
 
@@ -158,7 +165,7 @@ class Outlook:
         Its worth is the knowledge gradient (Frazier and others, 2009): how much better the final choice is
         expected to be for knowing its score. Its price is what the result loses with the compute that it takes.
         """
-        cost = np.maximum(self.load, self.wall / 2)
+        cost, most = np.maximum(self.load, self.wall / 2), min(most, (1 - self.least_needed) / 2)
         trials, finals = np.flatnonzero(self.usable & (cost <= most)), self._contenders()
         if not len(trials) or len(finals) < 2:
             return None

@@ -25,6 +25,7 @@ class Seen(NamedTuple):
     """Neither these are tried again, nor their networks at a larger size."""
     defaults: Regime | None = None
     tuning_gain: float = 0
+    proofs: int = 0
     frozen_share: Callable[[int], float] | None = None
     """On hardware that keeps a frozen backbone's outputs, how often it runs in a training of some length."""
 
@@ -66,4 +67,6 @@ def outlook_of(levers: Levers, seen: Seen, left: Left) -> Outlook:
     for network, size, _ in seen.failed:
         barred |= (regimes[:, 0] == network) & (regimes[:, 1] >= size)
     belief = score_belief(levers, seen.fitness, seen.pending)
-    return Outlook(levers, regimes, belief, wall, load, slots, seen.defaults, ~barred, seen.tuning_gain)
+    return Outlook(
+        levers, regimes, belief, wall, load, slots, seen.defaults, ~barred, seen.tuning_gain, seen.proofs > 0
+    )

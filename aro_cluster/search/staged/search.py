@@ -9,6 +9,9 @@ from aro_cluster.search.search import Search
 from aro_cluster.search.space import Space
 from aro_cluster.search.staged.stages import Finishing, Over, Racing, Setup, Stage, Tuning, Values
 
+OWN_MOVES = ("race", "given", "proof")
+"""Those of the trials that are not part of tuning."""
+
 
 class StagedSearch:
     """Keeps the stage, the running trials and the proofs, and passes the tuning trials on to a `Search`.
@@ -23,6 +26,8 @@ class StagedSearch:
         self.stage: Stage = Racing()
         self.running: dict[int, Candidate] = {}
         self.proofs: list[Proof] = []
+        self.looks = 0
+        """How many proofs have begun, with those that `proofs` has dropped."""
         self.started = self.round_began = self.tuning_began = 0
         """Each counts the trials that had started by then."""
         self.extended = False
@@ -63,7 +68,13 @@ class StagedSearch:
                     )
             case Finishing():
                 assert self.defaults
-                self.proofs.append(proof := Proof(stage.size, tuple(self.proofs)))
+                if self.proofs and self.defaults.trial not in self.proofs[0].arms:
+                    self.proofs = []  # They compared with other defaults.
+                earlier = self.looks - len(self.proofs)
+                self.proofs.append(
+                    proof := Proof(stage.size, tuple(self.proofs), looks_before=earlier, by_fitness=True)
+                )
+                self.looks += 1
                 proof.enter(self.defaults.trial, self.defaults.setting)
                 if (fitness := self._fitness[self.defaults.trial]) is not None:
                     proof.known[self.defaults.trial] = fitness
