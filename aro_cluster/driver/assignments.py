@@ -40,7 +40,7 @@ def assignment_of(run: Run, trial: int, threads: int, devices: int, gpu: bool = 
         values=run.values(trial),
         epochs=run.length(trial),
         stop_epochs=run.search.stop_epochs if may_stop else (),
-        scores_test=run.is_proof(trial),
+        scores_test=run.started[trial].candidate.move in ("given", "proof"),
         record=None if run.is_proof(trial) else run.record_fitness,
     )
     return _staged(run, assignment) if run.staged else assignment
@@ -52,8 +52,6 @@ def _staged(run: Run, assignment: Assignment) -> Assignment:
     if assignment.trial not in run.search.history.rows:
         # No other trial has its shapes, and it is the result if the final training fails.
         assignment = replace(assignment, repeats=1, record=None)
-    if started.candidate.move == "given":  # It counts in the proof.
-        assignment = replace(assignment, scores_test=True)
     if started.spare is None or not run.time_limit:
         return assignment
     least, most = run.levers.epochs

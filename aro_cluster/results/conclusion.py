@@ -124,7 +124,7 @@ def _what_was_compared(run: Run, defaults: int, winner: int) -> str:
 
 
 def _best_training(run: Run) -> int:
-    """Of a staged search, if possible with a size and length that the result may have. Tuning keeps one's weights."""
+    """Of a staged search, if possible with a size and length that the result may have."""
     levers, best = run.levers, run.best
     assert levers
     kept = [each for each in run.complete if each is best or run.started[each.trial].candidate.move in OWN_MOVES]

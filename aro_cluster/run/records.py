@@ -145,7 +145,7 @@ class TrialEnded(msgspec.Struct, frozen=True, tag="end"):
     cause: str | None = None
     traceback: str | None = None
     test: dict[str, float] | None = None
-    """A proof's training is scored on the test split. No decision reads this."""
+    """The defaults and a proof's trainings are scored on the test split. No decision reads this."""
     by_class: list[float | None] = []
     """The last epoch's AP50-95, in the order of the dataset's classes."""
     host: str | None = None

@@ -16,8 +16,8 @@ from scipy.optimize import least_squares
 from start_rows import RESULTS, read_lines
 from starts import Training
 
-from aro_cluster.search.staged.beliefs import FLOOR
-from aro_cluster.search.staged.levers import Shortfall, Work
+from aro_cluster.search.staged.beliefs import FLOOR, loss_terms, score_belief, table_of
+from aro_cluster.search.staged.levers import Levers, Network, Regime, Shortfall, Work
 from aro_cluster.trainers.staged.knowledge import FILE, Knowledge, KnownNetwork, unit_length, unit_size
 from aro_detector.config.recipes import DEFAULT_BACKBONE, DEFAULT_MODEL
 from aro_detector.config.settings import Fitness, TrainOptions
@@ -29,6 +29,10 @@ _DEFAULT_GFLOPS_PER_MEGAPIXEL = 230
 """At 320 px, as `aro doctor --latency` counts them."""
 _EXPECTED_AXES = "lr", "class_gain", "box_gain", "momentum", "feature_drop", "weight_decay", "ema", "batch"
 """Until the table has more changes than axes: those on which the tuned recipe gained most."""
+_POWERS, _LOSS = np.array([1.3, 0.9, 0.5]), 0.3
+"""Where the fit starts, and what it is drawn towards."""
+_NETWORK_SPREADS = 0.03, 0.3, 0.4
+"""No training is near its network's level, so the levels are held together."""
 _OPENINGS = 3
 _RIDGE = 0.1
 
@@ -76,28 +80,29 @@ def _indices(keys: Sequence[object], first: Sequence[object] = ()) -> tuple[list
     return distinct, np.array([distinct.index(each) for each in keys])
 
 
-def fit_scores(rows: Sequence[Row]) -> tuple[dict[tuple[str, str], Shortfall], tuple[float, float]]:
-    """Fits each network's shortfall and the powers, with a level for each dataset. Networks are drawn together."""
+def fit_scores(rows: Sequence[Row]) -> tuple[dict[tuple[str, str], Shortfall], tuple[float, ...]]:
+    """Fits the powers and each network's shortfall. Each dataset has its own level and its own factors."""
     networks, network = _indices(list(map(_network, rows)), [_DEFAULT])
     datasets, dataset = _indices([each.setting.data for each in rows])
     ratios, scores = _ratios(rows), np.array(list(map(score_of, rows)))
 
     def parts(x: np.ndarray) -> tuple[np.ndarray, ...]:
-        powers, shared, levels, own = np.split(x, [2, 5, 5 + len(datasets)])
-        own = own.reshape(-1, 3)
-        return np.exp(powers), np.c_[shared[0] + own[:, 0], np.exp(shared[1:] + own[:, 1:])], levels, own
+        powers, shared, *own = np.split(x, [3, 6, 6 + 3 * len(datasets)])
+        return _POWERS * np.exp(powers), shared, *(each.reshape(-1, 3) for each in own)
+
+    def shortfalls(logs: np.ndarray) -> np.ndarray:
+        return np.c_[logs[:, 0], _LOSS * np.exp(logs[:, 1:])]
 
     def errors(x: np.ndarray) -> np.ndarray:
-        powers, shortfalls, levels, own = parts(x)
-        losses = (shortfalls[network, 1:] * ratios**powers).sum(1)
-        misses = levels[dataset] - shortfalls[network, 0] - losses - scores
-        return np.r_[
-            misses / (0.05 + 0.1 * losses), x[:2] / 0.3, x[2:5] / 2, levels, (own / [0.2, 0.3, 0.5]).ravel()
-        ]
+        powers, shared, of_data, of_network = parts(x)
+        each = shortfalls(shared + of_data[dataset] + of_network[network])
+        losses = (each[:, 1:] * loss_terms(ratios, powers)).sum(1)
+        misses = (each[:, 0] + losses + scores) / (0.03 - 0.05 * scores)
+        return np.r_[misses, x[:3] / 0.3, shared, (of_data / 0.5).ravel(), (of_network / _NETWORK_SPREADS).ravel()]
 
-    powers, shortfalls, *_ = parts(least_squares(errors, np.zeros(5 + len(datasets) + 3 * len(networks))).x)
-    found = {each: Shortfall(*row) for each, row in zip(networks, shortfalls.round(3).tolist(), strict=True)}
-    return found, tuple(powers.round(2).tolist())
+    powers, shared, _, of_network = parts(least_squares(errors, np.zeros(6 + 3 * len(datasets + networks))).x)
+    found = zip(networks, shortfalls(shared + of_network).round(3).tolist(), strict=True)
+    return {each: Shortfall(*row) for each, row in found}, tuple(powers.round(2).tolist())
 
 
 def fit_work(rows: Sequence[Row]) -> dict[tuple[str, str], Work]:
@@ -178,31 +183,38 @@ def learned(rows: Sequence[Row]) -> Knowledge:
     return Knowledge(networks, powers, rate, fit_axes(tasks), fit_openings(tasks))
 
 
-def left_out(rows: Sequence[Row], data: str) -> dict[str, str]:
-    """How well the knowledge of the other datasets does on this one. Its level is the one thing fitted to it."""
+def left_out(rows: Sequence[Row], data: str) -> list[dict[str, str]]:
+    """Forecasts a dataset's long trainings as a search would: from the other datasets, and its own small ones."""
     known = learned([each for each in rows if each.setting.data != data])
-    shortfalls = {(each.model, each.backbone): each.shortfall for each in known.networks}
-    own = [each for each in _scales(rows) if each.setting.data == data and _network(each) in shortfalls]
-    expected = np.array([msgspec.structs.astuple(shortfalls[_network(each)]) for each in own])
-    scores = np.array(list(map(score_of, own)))
-    misses = scores + expected[:, 0] + (expected[:, 1:] * _ratios(own) ** known.powers).sum(1)
-    openings = [msgspec.json.encode(each).decode() for each in known.openings]
-    tasks = [gains for task, gains in gains_of(rows).items() if task[0] == data]
-    best = [max(gains.get(key, 0) for key in ("{}", *openings)) for gains in tasks]
-    return {
-        "Left out": data,
-        "Trainings": str(len(own)),
-        "Spread of log scores": f"{scores.std():.2f}",
-        "Of the prior's errors": f"{misses.std():.2f}",
-        "Gain of the best opening": f"{np.expm1(np.mean(best)):.0%}" if best else "",
-    }
+    names = [(each.model, each.backbone) for each in known.networks]
+    own = [each for each in _scales(rows) if each.setting.data == data and _network(each) in names]
+    regimes = [Regime(names.index(_network(each)), each.setting.imgsz, each.setting.epochs) for each in own]
+    networks = [
+        Network(each.model, each.backbone, "", {}, {}, each.work, each.shortfall) for each in known.networks
+    ]
+    units = unit_size(own[0].box_side), unit_length(own[0].images)
+    levers = Levers(networks, [], (1, 1), regimes[0], False, *units, known.powers, "", "", {})
+    scores = [(regime, row.fitness[-1]) for regime, row in zip(regimes, own, strict=True)]
+    small = [(regime, score) for regime, score in scores if regime.imgsz == 128 or regime.epochs == 5]
+    belief = score_belief(levers, small)
+    return [
+        {
+            "Left out": data,
+            "Small trainings": str(len(small)),
+            "Large one": f"{' on '.join(names[regime.network])}, {regime.imgsz} px, {regime.epochs} epochs",
+            "Forecast": f"{math.exp(belief.mean(table_of([regime]))[0]) - FLOOR:.2f}",
+            "Fitness": f"{score:.2f}",
+        }
+        for regime, score in scores
+        if (regime, score) not in small
+    ]
 
 
 @click.command(help=__doc__)
 def main() -> None:
     rows = with_starts(read_table())
     FILE.write_bytes(msgspec.json.format(msgspec.json.encode(learned(rows))) + b"\n")
-    print_table([left_out(rows, data) for data in DATASETS])
+    print_table([line for data in DATASETS for line in left_out(rows, data)])
 
 
 if __name__ == "__main__":

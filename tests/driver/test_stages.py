@@ -158,9 +158,9 @@ def test_a_search_whose_first_trials_fail_stops_and_goes_on_once_mended(search, 
 
 def test_no_gain_is_claimed_where_there_is_none(search):
     same = {"imgsz": 96, "epochs": 10, "budget": 12, "space": {"model": ["yolov5-n"], "backbone": ["none"]}}
-    runs = [search(World(lr_effect=0), out=str(seed), seed=seed, **same)[1] for seed in range(12)]
+    runs = [search(World(lr_effect=0), out=str(seed), seed=seed, **same)[1] for seed in range(16)]
     assert all(run.course.proofs for run in runs)
-    assert sum(conclusion_of(run).outcome == "better" for run in runs) <= 1
+    assert sum(conclusion_of(run).outcome == "better" for run in runs) <= 2  # At 2.5%, three are rarer than 1%.
 
 
 def test_the_status_is_plain_data(search):

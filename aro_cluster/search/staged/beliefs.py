@@ -58,6 +58,15 @@ def table_of(regimes: Sequence[Regime]) -> Array:
     return np.array(regimes, np.intp).reshape(-1, 3)
 
 
+def loss_terms(ratios: Array, powers: Sequence[float]) -> Array:
+    """How often a shortfall's size and length count, for rows of their units over their values.
+
+    A short training loses more where the objects are small.
+    """
+    size, length = ratios.T
+    return np.column_stack([size ** powers[0], length ** powers[1] * size ** powers[2]])
+
+
 def score_belief(
     levers: Levers, fitness: Sequence[tuple[Regime, float]], pending: Sequence[Regime] = ()
 ) -> Belief:
@@ -67,7 +76,7 @@ def score_belief(
 
     def losses(regimes: Array) -> Array:
         ratios = np.array([levers.unit_size, levers.unit_length]) / regimes[:, 1:]
-        return expected[regimes[:, 0], 1:] * ratios**levers.powers
+        return expected[regimes[:, 0], 1:] * loss_terms(ratios, levers.powers)
 
     def prior(regimes: Array) -> Array:
         return -expected[regimes[:, 0], 0] - losses(regimes).sum(1)

@@ -110,7 +110,7 @@ class Outlook:
     def defaults(self) -> Regime:
         """The defaults to compare with: in full, or cut to a small share where that would cost the result."""
         full = self.levers.defaults
-        cost = np.maximum(self.load, self.wall / 2)
+        cost = np.maximum(self.load, self.wall / 1.5)
         if cost[self.at(full)] <= _FULL_DEFAULTS:
             return full
         within = (self.regimes[:, 0] == full.network) & (self.regimes <= full).all(1)
@@ -166,7 +166,8 @@ class Outlook:
         expected to be for knowing its score. Its price is what the result loses with the compute that it takes.
         """
         cost, most = np.maximum(self.load, self.wall / 2), min(most, (1 - self.least_needed) / 2)
-        trials, finals = np.flatnonzero(self.usable & (cost <= most)), self._contenders()
+        telling = self.usable & (self.regimes[:, 2] >= self.levers.shortest_trial)
+        trials, finals = np.flatnonzero(telling & (cost <= most)), self._contenders()
         if not len(trials) or len(finals) < 2:
             return None
         tried, chosen = self.regimes[trials], self.regimes[finals]

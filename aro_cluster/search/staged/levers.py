@@ -8,6 +8,8 @@ import msgspec
 NETWORK_KEYS = ("model", "backbone")
 LEVERS = (*NETWORK_KEYS, "imgsz", "epochs")
 
+_SHORTEST = 0.3
+
 
 class Regime(NamedTuple):
     """How a training is sized: the index of its network, its image size and its length."""
@@ -64,13 +66,18 @@ class Levers(msgspec.Struct, frozen=True):
     unit_size: float
     unit_length: float
     """The image size and the epochs at which a `Shortfall` counts once, on this dataset."""
-    powers: tuple[float, float]
-    """With which it falls beyond them."""
+    powers: tuple[float, float, float]
+    """With which it falls beyond them. See `loss_terms`."""
     limit: str
     machine: str
     """Where the latencies were measured."""
     hyperparameters: dict[str, Any]
     """A value of each that any of the networks has."""
+
+    @property
+    def shortest_trial(self) -> int:
+        """The fewest epochs that can be timed, and whose score says something."""
+        return min(max(round(_SHORTEST * self.unit_length), 2), 5, self.epochs[1])
 
     def regime_of(self, values: Mapping[str, Any]) -> Regime:
         pairs = [(each.model, each.backbone) for each in self.networks]

@@ -10,9 +10,7 @@ from aro_cluster.search.staged.beliefs import Timing, score_belief, seconds_for,
 from aro_cluster.search.staged.choices import STRETCH, Outlook, all_regimes
 from aro_cluster.search.staged.levers import Levers, Regime
 
-_PROBE_SIZE, _PROBE_EPOCHS = 128, (2, 5)
-_PROBE_LENGTH = 0.3
-"""In the levers' unit."""
+_PROBE_SIZE = 128
 
 
 class Seen(NamedTuple):
@@ -42,8 +40,7 @@ class Left(NamedTuple):
 def probe(levers: Levers, network: int) -> Regime:
     """A first trial, which is quick on any hardware and long enough to be timed."""
     size = min(levers.networks[network].gflops, key=lambda each: abs(each - _PROBE_SIZE))
-    epochs = np.clip(round(_PROBE_LENGTH * levers.unit_length), *_PROBE_EPOCHS)
-    return Regime(network, size, min(int(epochs), levers.epochs[1]))
+    return Regime(network, size, levers.shortest_trial)
 
 
 def timed_work(levers: Levers, regimes: np.ndarray, seen: Seen) -> np.ndarray:

@@ -26,7 +26,7 @@ class Knowledge(msgspec.Struct, frozen=True):
 
     networks: list[KnownNetwork]
     """The default comes first."""
-    powers: tuple[float, float]
+    powers: tuple[float, float, float]
     seconds_per_gflop: float
     axes: list[str]
     """Hyperparameters, those that matter most first."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 import numpy as np
 
 from aro_cluster.run.spec import RunSpec
@@ -140,7 +141,7 @@ def _network(options: TrainOptions, start: StartingFile | None, speeds: "dict[in
 
 
 def _expected(options: TrainOptions, gflops: dict[int, float]) -> tuple[Work, Shortfall]:
-    """What the table says of the network. One that it lacks is expected to score as the default does."""
+    """What the table says of the network. One that it lacks is expected to score as their mean."""
     networks, frozen = knowledge().networks, FROZEN in options.architecture.parts
     for each in networks:
         if (each.model, each.backbone, bool(each.work.frozen)) == (options.model, options.backbone, frozen):
@@ -148,7 +149,8 @@ def _expected(options: TrainOptions, gflops: dict[int, float]) -> tuple[Work, Sh
     usual, size = networks[0].work, max(gflops)
     forward = knowledge().seconds_per_gflop * gflops[size] * 1e6 / size**2
     trained = usual.trained + (0 if frozen else _PASSES_IN_TRAINING * forward)
-    return Work(usual.fixed, trained, forward if frozen else 0), networks[0].shortfall
+    shortfall = Shortfall(*np.mean([msgspec.structs.astuple(each.shortfall) for each in networks], 0).tolist())
+    return Work(usual.fixed, trained, forward if frozen else 0), shortfall
 
 
 def _best_expected(levers: Levers) -> Regime:
