@@ -24,6 +24,8 @@ _WORTH_A_NEW_SETUP = 0.1
 _LEAST_OF_THE_RESULT = 0.5
 """Another round needs this share of what the present result took to train."""
 _GROWTH_OF_DEFAULTS, _MOST_LOST_ROUNDS, _TIME_TO_ASK = 4, 2, 1.5
+_RIGID_SHARE = 0.9
+"""The share of the time that is planned, where a training that proves slow cannot be made shorter."""
 _PROBE_SHARE = 0.1
 _MOST_PLANNED = 10_000
 
@@ -266,4 +268,6 @@ class Stages:
         spent = run.spent + sum(run.cost_of_epochs(trial, run.length(trial)) for trial in self._staged.running)
         epochs = run.budget * run.spec.epochs - spent if run.has_budget else math.inf
         seconds = (run.time_limit or math.inf) - run.seconds_used(time.time()) - spare_seconds(run)
+        if len(set(self._levers.epochs)) == 1:
+            seconds *= _RIGID_SHARE
         return Left(epochs, seconds, max(self._progress.slots, 1))

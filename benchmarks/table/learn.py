@@ -211,9 +211,11 @@ def left_out(rows: Sequence[Row], data: str) -> list[dict[str, str]]:
 
 
 @click.command(help=__doc__)
-def main() -> None:
+@click.option("--without", type=click.Choice(DATASETS), help="Write knowledge that has not seen this dataset.")
+def main(without: str | None) -> None:
     rows = with_starts(read_table())
-    FILE.write_bytes(msgspec.json.format(msgspec.json.encode(learned(rows))) + b"\n")
+    known = learned([each for each in rows if each.setting.data != without])
+    FILE.write_bytes(msgspec.json.format(msgspec.json.encode(known)) + b"\n")
     print_table([line for data in DATASETS for line in left_out(rows, data)])
 
 
