@@ -42,6 +42,7 @@ class World:
     lr_effect: float = 0.05
     noise: float = 0.004
     fails: object = lambda values: False
+    start_seconds: float = 2
     failure: str = "failed"
     now: float = 1e9
     lines: list = field(default_factory=list)
@@ -89,7 +90,7 @@ class World:
         fitter = assignment.seconds is not None and LengthFitter(assignment.seconds, assignment.lengths, 1, 0)
         length, times = assignment.epochs, []
         while len(times) < length:
-            times.append(pace * rng.uniform(0.95, 1.05) + 2 * (not times))
+            times.append(pace * rng.uniform(0.95, 1.05) + self.start_seconds * (not times))
             length = fitter.length(length, len(times), sum(times)) if fitter else length
         score = self.true_score(values | {"epochs": length}) + rng.normal(0, self.noise)
         curve = [{"fitness": score * epoch / length, "seconds": each} for epoch, each in enumerate(times, 1)]

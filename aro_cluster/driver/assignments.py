@@ -55,8 +55,6 @@ def _staged(run: Run, assignment: Assignment) -> Assignment:
     if started.spare is None or not run.time_limit:
         return assignment
     least, most = run.levers.epochs
-    lengths = 1, assignment.epochs
-    if run.is_proof(assignment.trial):
-        lengths = least, min(math.ceil(STRETCH * assignment.epochs), most)
+    lengths = least, min(math.ceil(STRETCH * assignment.epochs), most)
     seconds = run.time_limit - started.spare - run.seconds_used(time.time())
     return replace(assignment, seconds=seconds, lengths=lengths)

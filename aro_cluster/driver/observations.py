@@ -7,14 +7,13 @@ import numpy as np
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.replay import Run
 from aro_cluster.search.staged.beliefs import FLOOR, Timing, table_of
+from aro_cluster.search.staged.levers import Regime
 from aro_cluster.search.staged.outlook import Seen, timed_work
 from aro_cluster.search.staged.search import OWN_MOVES
 from aro_cluster.search.staged.stages import Tuning
 from aro_cluster.trainers.staged.values import StagedValues
 
 _RECENT_TIMINGS, _RECENT_SCORES = 30, 200
-_FIRST_EPOCH = 2.0
-"""The most that a first epoch's work exceeds another's. Beyond that it loads and compiles."""
 _CLIMBING = 1.02
 _SPARE_SHARE, _SPARE_SECONDS = 0.01, 5
 
@@ -43,18 +42,21 @@ def seen_in(run: Run, values: StagedValues) -> Seen:
     if sound[-1].hardware and sound[-1].hardware[-1].device.endswith("(cpu)"):
         seen = seen._replace(frozen_share=values.frozen_share)
     # The latest of each regime, and the latest of all: the hardware may change, and tuning repeats one regime.
-    latest = {regimes[each.trial]: each for each in sound}.values()
-    timed = list({each.trial: each for each in (*latest, *sound[-3:])}.values())[-_RECENT_TIMINGS:]
-    works = timed_work(levers, table_of([regimes[each.trial] for each in timed]), seen)
-    timings = []
-    for trial, work in zip(timed, works, strict=True):
-        first, *others = (point["seconds"] for point in trial.curve)
-        training = sum(others) + min(first, _FIRST_EPOCH * max(others, default=first))
-        whole = trial.seconds if trial.resumed else trial.time - run.started[trial.trial].time
-        regime = regimes[trial.trial]
-        pace = max(training, 1e-6) / (work * len(trial.curve) / regime.epochs)
-        timings.append(Timing(regime, pace, max(min(whole, run.seconds_used()) - training, 0)))
-    return seen._replace(timings=timings)
+    timeable = [each for each in sound if len(each.curve) > 1] or sound
+    latest = {regimes[each.trial]: each for each in timeable}.values()
+    timed = list({each.trial: each for each in (*latest, *timeable[-3:])}.values())[-_RECENT_TIMINGS:]
+    return seen._replace(timings=[_timing(run, each, regimes[each.trial], seen) for each in timed])
+
+
+def _timing(run: Run, trial: TrialEnded, regime: Regime, seen: Seen) -> Timing:
+    """The pace is that of the epochs after the first, which also loads and compiles."""
+    assert run.levers
+    work, of_first = timed_work(run.levers, table_of([regime, regime._replace(epochs=1)]), seen)
+    first, *others = (point["seconds"] for point in trial.curve)
+    of_others = (work - of_first) * len(others) / max(regime.epochs - 1, 1)
+    pace = max(sum(others) / of_others if others else first / of_first, 1e-9)
+    whole = trial.seconds if trial.resumed else trial.time - run.started[trial.trial].time
+    return Timing(regime, pace, max(whole - pace * (of_first + of_others), 0))
 
 
 def _tuning_gain(run: Run) -> float:

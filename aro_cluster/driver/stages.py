@@ -26,7 +26,6 @@ _LEAST_OF_THE_RESULT = 0.5
 _GROWTH_OF_DEFAULTS, _MOST_LOST_ROUNDS, _TIME_TO_ASK = 4, 2, 1.5
 _RIGID_SHARE = 0.9
 """The share of the time that is planned, where a training that proves slow cannot be made shorter."""
-_PROBE_SHARE = 0.1
 _MOST_PLANNED = 10_000
 
 
@@ -61,11 +60,7 @@ class Stages:
     def spare(self, candidate: Candidate) -> float | None:
         """For a trial that fits its length to the time, the seconds that it must leave."""
         run, (least, most) = self._run, self._levers.epochs
-        if not run.time_limit or (least == most and candidate.move == "proof"):
-            return None
-        if not run.any_sound:
-            return (1 - _PROBE_SHARE) * self._left().seconds
-        if not self._is_finalist(candidate):
+        if not run.time_limit or least == most or not self._is_finalist(candidate):
             return None
         # The waves still to come get as much time as this one.
         proof, left = self._staged.proofs[-1], self._left()
@@ -113,7 +108,8 @@ class Stages:
             # Each slot may time a network of its own. After failures, they are tried again.
             busy = {levers.regime_of(each.values).network for each in staged.running.values()}
             idle = [each for each in (levers.defaults.network, *range(len(levers.networks))) if each not in busy]
-            return self._untuned("race", probe(levers, idle[0])) if idle else None
+            move: Move = "given" if idle[:1] == [levers.defaults.network] else "race"
+            return self._untuned(move, probe(levers, idle[0])) if idle else None
         outlook = self._outlook()
         if not staged.looks and outlook.least_needed > 1:
             needed = run.seconds_used(time.time()) + _TIME_TO_ASK * outlook.least_needed * self._left().seconds
@@ -122,7 +118,7 @@ class Stages:
                 f"without them, or go on with: {run.resume_command()} --time {math.ceil(needed / 60)}m"
             )
         if self._needs_defaults(outlook):
-            return self._untuned("given", self._announced(outlook.defaults()))
+            return self._untuned("given", outlook.defaults())
         raced = [run.values(trial) for trial in range(staged.round_began, staged.started)]
         spent = sum(outlook.load[outlook.at(levers.regime_of(each))] for each in raced)
         most = RACE_SHARE * (1 + spent) - spent
@@ -141,10 +137,9 @@ class Stages:
         return None
 
     def _needs_defaults(self, outlook: Outlook) -> bool:
-        """Whether they are yet to be trained, or were cut far more than an extension needs them to be."""
-        if not (outlook.compared and self._staged.defaults):
-            return True
-        if self._staged.started > self._staged.round_began or self._staged.defaults.trial in self._staged.running:
+        """Whether they have so far been cut far more than they need be, as in the first trial."""
+        assert outlook.compared and self._staged.defaults
+        if self._staged.defaults.trial in self._staged.running:
             return False
         before, now = outlook.compared, outlook.defaults()
         has_grown = outlook.load[outlook.at(now)] >= _GROWTH_OF_DEFAULTS * outlook.load[outlook.at(before)]
@@ -242,15 +237,6 @@ class Stages:
 
     def _on_plateau(self) -> bool:
         return 0 < self._run.spec.plateau <= self._staged.trials_since_best()
-
-    def _announced(self, defaults: Regime) -> Regime:
-        full = self._levers.defaults
-        if defaults != full:
-            self._log.add(
-                f"The defaults ({self._levers.described(full)}) would take too much of the search, so they are "
-                f"cut to {self._levers.described(defaults)}."
-            )
-        return defaults
 
     def _untuned(self, move: Move, regime: Regime) -> Candidate:
         return self._staged.candidate(move, self._values.untuned(regime))

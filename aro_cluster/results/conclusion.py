@@ -174,6 +174,8 @@ def _summary(verdict: Verdict, length: str) -> str:
         finding = _comparison(verdict, verdict.gain, length)
     elif verdict.outcome == "defaults":
         finding = f"Use the defaults: no finalist is left. They have {alone}."
+    elif defaults.scores and not defaults.failed:
+        finding = f"Unconfirmed: there was no room to measure the noise. Trial {winner.trial} has {alone}."
     else:
         finding = f"Unconfirmed: too few of the defaults' fresh runs completed. Trial {winner.trial} has {alone}."
     notes = [f"The defaults failed or diverged on {_seeds(defaults.failed)}."] if defaults.failed else []

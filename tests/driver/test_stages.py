@@ -175,7 +175,7 @@ def test_a_large_extension_hands_back_its_best_model_and_compares_it_with_the_wh
     world, run = search(World(4), slots=2, time="10m", seed=seed)
     first = conclusion_of(run)
     assert first.defaults_were_cut
-    world.play(run, slots=2, time_limit=3600)
+    world.play(run, slots=2, time_limit=5400)
     second = conclusion_of(run)
     assert second.fitness > first.fitness
     assert not second.defaults_were_cut
@@ -206,3 +206,12 @@ def test_a_fixed_training_that_cannot_fit_says_what_time_it_needs(search, tmp_pa
 def test_the_largest_budget_is_a_budget(search):
     _, run = search(budget=100_000, plateau=3, imgsz=96, epochs=5)
     assert run.course.finished
+
+
+@pytest.mark.parametrize("epoch_seconds", [100, 400])
+def test_slow_starts_of_trials_do_not_make_large_sizes_seem_cheap(search, epoch_seconds):
+    _, run = search(World(epoch_seconds, start_seconds=60), time="20m")
+    final = conclusion_of(run).exported_trial
+    assert (run.is_proof(final), run.course.finished) == (True, True)
+    assert run.length(final) > 0.6 * run.planned_length(final)
+    assert run.ended[final].seconds > 0.55 * 20 * 60

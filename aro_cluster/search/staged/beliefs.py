@@ -18,7 +18,9 @@ _SHARED, _OWN = Shortfall(1.0, 0.5, 0.5), Shortfall(0.1, 0.2, 0.35)
 """How far a dataset may be from the prior, for all networks and for each. The last two are shares of the prior."""
 _ROUGHNESS, _NOISE, _MISFIT = 0.04, 0.02, 0.1
 """What the formula misses nearby, the noise of a seed, and more noise for each unit that a trial falls short."""
-_PACE, _PACE_OF_NETWORK, _PACE_BY_SIZE, _PACE_ROUGHNESS, _PACE_NOISE = 10.0, 0.3, 0.25, 0.15, 0.06
+_PACE, _PACE_OF_NETWORK, _PACE_ROUGHNESS, _PACE_NOISE = 10.0, 0.2, 0.1, 0.08
+_PACE_BY_SIZE = {True: 0.1, False: 0.5}
+"""The work was measured on CPUs. A GPU may take as long for a small image as for a large one."""
 _REACH = np.array([0.7, 1.2])
 """Regimes are near each other within this much of the logarithms of size and length."""
 
@@ -100,12 +102,12 @@ class Timing(NamedTuple):
     overhead: float
 
 
-def seconds_for(levers: Levers, timings: Sequence[Timing], regimes: Array, work: Array) -> Array:
+def seconds_for(levers: Levers, timings: Sequence[Timing], regimes: Array, work: Array, on_cpu: bool) -> Array:
     """Forecasts how long trainings take on the hardware that gave the timings, of which there must be one."""
 
     def spreads(regimes: Array) -> Array:
         ones = np.ones((len(regimes), 1))
-        by_size = _PACE_BY_SIZE * 2 * np.log(regimes[:, 1:2] / timings[0].regime.imgsz)
+        by_size = _PACE_BY_SIZE[on_cpu] * np.log(regimes[:, 1:2] / timings[0].regime.imgsz)
         return np.hstack([_PACE * ones, by_size, _by_network(levers, regimes, _PACE_OF_NETWORK * ones)])
 
     pace = Belief(

@@ -27,9 +27,12 @@ _SEEDS_LOSS = 0.01
 """What more final seeds may cost the result, by making each smaller."""
 _FULL_DEFAULTS, _CUT_DEFAULTS = 0.21, 0.04
 """The most that one training of the defaults takes in full, and what it gets if it must be cut."""
+_MOST_FOR_NOISE = 0.15
 _FINAL_SHARE = 0.5
 """The most that the final trainings take, where there is tuning."""
 _TUNING_TRIALS = (40, 24, 12)
+_FEWEST_TRIALS = (6, 2)
+"""These are worth running only if the final trainings have no use for the compute."""
 _LEAST_CARRIED = math.log(0.4)
 """Settings have been seen to carry over from trials with this share of the final score."""
 _OUTCOMES = ndtri((np.arange(64) + 0.5) / 64)
@@ -120,7 +123,9 @@ class Outlook:
         """The regime that is forecast to score best in this share, with the seeds that cost it next to nothing."""
         assert self.compared
         allowed = self._results & (True if network is None else self.regimes[:, 0] == network)
-        lone = Final(self._regime(self._best(allowed, self.final_share(1, 1), share)), 1, 1)
+        # A lone seed needs a second of the defaults to measure the noise, which must not ruin a short search.
+        again = int(self.compared == self.levers.defaults or self.load[self.at(self.compared)] <= _MOST_FOR_NOISE)
+        lone = Final(self._regime(self._best(allowed, self.final_share(1, again), share)), 1, again)
         affordable = max(int(_FULL_DEFAULTS * share / self.load[self.at(self.compared)]), 1)
         for most in range(_MOST_SEEDS, 1, -1):
             _, seeds, defaults_seeds = self.trimmed(Final(lone.regime, most, min(most - 1, affordable)))
@@ -183,10 +188,10 @@ class Outlook:
         """The regime to tune in, unless the final trainings would make more of that compute."""
         final = self.final(_FINAL_SHARE)
         score, room = self.score(final.regime), 1 - self.share_of(final)
-        if score + TUNING_GAIN < self.score(self.final().regime):
+        if (loss := self.score(self.final().regime) - score) > TUNING_GAIN:
             return None
         smaller = (self.regimes[:, 0] == final.regime.network) & (self.regimes <= final.regime).all(1)
-        for trials in _TUNING_TRIALS:
+        for trials in _TUNING_TRIALS + _FEWEST_TRIALS * (loss <= 0):
             row = self._best(smaller, cost := self.share(trials), room)
             if cost[row] <= room and self._scores[row] >= score + _LEAST_CARRIED:
                 return Small(self._regime(row), final)

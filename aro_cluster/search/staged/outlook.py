@@ -10,8 +10,6 @@ from aro_cluster.search.staged.beliefs import Timing, score_belief, seconds_for,
 from aro_cluster.search.staged.choices import STRETCH, Outlook, all_regimes
 from aro_cluster.search.staged.levers import Levers, Regime
 
-_PROBE_SIZE = 128
-
 
 class Seen(NamedTuple):
     """What the trainings so far have shown."""
@@ -39,8 +37,7 @@ class Left(NamedTuple):
 
 def probe(levers: Levers, network: int) -> Regime:
     """A first trial, which is quick on any hardware and long enough to be timed."""
-    size = min(levers.networks[network].gflops, key=lambda each: abs(each - _PROBE_SIZE))
-    return Regime(network, size, levers.shortest_trial)
+    return Regime(network, min(levers.networks[network].gflops), levers.shortest_trial)
 
 
 def timed_work(levers: Levers, regimes: np.ndarray, seen: Seen) -> np.ndarray:
@@ -56,9 +53,8 @@ def outlook_of(levers: Levers, seen: Seen, left: Left) -> Outlook:
     load, wall = work_of(levers, regimes) / max(left.epochs, 1e-9), np.zeros(len(regimes))
     slots = left.slots if timed else 1
     if timed:
-        wall = seconds_for(levers, seen.timings, regimes, timed_work(levers, regimes, seen)) / max(
-            left.seconds, 1e-9
-        )
+        work, on_cpu = timed_work(levers, regimes, seen), seen.frozen_share is not None
+        wall = seconds_for(levers, seen.timings, regimes, work, on_cpu) / max(left.seconds, 1e-9)
         load = np.maximum(load, wall / slots)
     barred = np.zeros(len(regimes), bool)
     for network, size, _ in seen.failed:
