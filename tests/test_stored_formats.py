@@ -87,7 +87,20 @@ def test_version_4_run():
     assert len(run.revision) == 40
 
 
-@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4"])
+def test_version_5_run():
+    run = Run.open(str(V1.parent / "v5/run"))
+    exported, conclusion = exported_settings(run), conclusion_of(run)
+    assert [exported[key] for key in ("model", "imgsz", "epochs")] == ["yolov5-n", 128, 9]
+    assert (run.course.finished, conclusion.fresh_runs, round(conclusion.gain.gain, 4)) == (
+        True,
+        [29, 30, 31, 32],
+        0.0147,
+    )
+    assert run.levers.networks[0].ms[128] == pytest.approx(37.68, abs=0.01)
+    assert run.search.space.parameters[1].when.needs == (("optimizer", ("muon",)),)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4", "v5"])
 def test_a_stored_spec_and_its_trials_are_written_as_they_were_read(version):
     run = Run.open(str(V1.parent / version / "run"))
     created, *others = (

@@ -46,6 +46,9 @@ class Belief:
     def mean(self, regimes: Array) -> Array:
         return self._prior(regimes) + self._between(regimes, self._seen[: len(self._weights)]) @ self._weights
 
+    def has_seen(self, regimes: Array) -> Array:
+        return np.asarray((regimes[:, None] == self._seen).all(2).any(1))
+
     def covariance(self, a: Array, b: Array) -> Array:
         return self._between(a, b) - self._between(a, self._seen) @ self._inverse @ self._between(self._seen, b)
 

@@ -171,7 +171,9 @@ class Outlook:
         expected to be for knowing its score. Its price is what the result loses with the compute that it takes.
         """
         cost, most = np.maximum(self.load, self.wall / 2), min(most, (1 - self.least_needed) / 2)
-        telling = self.usable & (self.regimes[:, 2] >= self.levers.shortest_trial)
+        # A repeat would only share the first's distance from the formula.
+        telling = self.usable & ~self.belief.has_seen(self.regimes)
+        telling &= self.regimes[:, 2] >= self.levers.shortest_trial
         trials, finals = np.flatnonzero(telling & (cost <= most)), self._contenders()
         if not len(trials) or len(finals) < 2:
             return None
