@@ -31,7 +31,7 @@ def others_cpu_seconds() -> float:
 def one_image(graph: bytes, size: int, options: onnxruntime.SessionOptions | None = None) -> Callable[[], object]:
     """A call that runs the graph on one image."""
     options = options or onnxruntime.SessionOptions()
-    if not options.intra_op_num_threads and cores() < psutil.cpu_count():
+    if not options.intra_op_num_threads and cores() < (psutil.cpu_count() or 1):
         options.intra_op_num_threads = cores()  # It would start one for each of the host's, and they would queue.
     options.add_free_dimension_override_by_name(SIDE, size)  # What depends on the size alone is then folded.
     options.log_severity_level = 3  # Its warnings are about the graph, which the user did not write.
