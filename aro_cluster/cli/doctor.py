@@ -42,7 +42,7 @@ def doctor(latency: Path | None, classes: int | None, as_json: bool, **flags: An
     """Check that this machine trains correctly, and print what a bug report needs.
 
     \b
-    Examples:
+    Example:
       aro doctor --model wbi-yolosf-s --imgsz 320
       aro doctor --latency target.yaml
     """

@@ -33,6 +33,8 @@ def defaults_assignment(run: Run, threads: int, devices: int, gpu: bool = False)
 def assignment_of(run: Run, trial: int, threads: int, devices: int, gpu: bool = False) -> Assignment:
     # The forecast compares only trials of one length.
     may_stop = trial in run.search.history.rows and run.length(trial) == run.search.epochs
+    is_defaults = run.started[trial].candidate.move == "given"
+    counts_in_proof = is_defaults and bool(run.staged or run.length(trial) == run.spec.proof_epochs)
     assignment = msgspec.structs.replace(
         defaults_assignment(run, threads, devices, gpu),
         trial=trial,
@@ -40,7 +42,7 @@ def assignment_of(run: Run, trial: int, threads: int, devices: int, gpu: bool = 
         values=run.values(trial),
         epochs=run.length(trial),
         stop_epochs=run.search.stop_epochs if may_stop else (),
-        scores_test=run.started[trial].candidate.move in ("given", "proof"),
+        scores_test=run.is_proof(trial) or counts_in_proof,
         record=None if run.is_proof(trial) else run.record_fitness,
     )
     return _staged(run, assignment) if run.staged else assignment

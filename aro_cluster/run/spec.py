@@ -55,11 +55,11 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
         str | None, Meta(description="End within this time, such as 8h. Without --budget, it is the only limit.")
     ] = None
     max_latency: Annotated[
-        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        Annotated[float, Meta(ge=1e-3, le=1e9)] | None,
         Meta(description="Train nothing that takes more milliseconds for an image, under onnxruntime."),
     ] = None
     max_gflops: Annotated[
-        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        Annotated[float, Meta(ge=1e-3, le=1e9)] | None,
         Meta(description="Train nothing that takes more GFLOPs for an image. By default, twice the defaults'."),
     ] = None
     latency_file: Annotated[

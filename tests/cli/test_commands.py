@@ -54,7 +54,10 @@ def test_inspect_lists_errors_and_keeps_names_as_text(tmp_path):
         ("search --data {data} --out {tmp}/run --weights {tmp}/absent.pt", "does not exist"),
         ("search --data {data} --out {tmp}/run --time 8", "name its units"),
         ("search --data {data} --out {tmp}/run --from {tmp}/absent", "no run at"),
-        ("search --data {data} --out {tmp}/run --epochs 10 --final-epochs 100", "budget of at least 80"),
+        (
+            "search --data {data} --out {tmp}/run --backbone none --imgsz 64 --epochs 10 --final-epochs 100",
+            "budget of at least 80",
+        ),
         ("train --data {data} --out {tmp}/out --hyp {data}/data.yaml", "Unknown setting 'train'"),
         ("eval {data}/data.yaml --data {data}", "not a weights file"),
         ("train --data {data} --out {tmp}/out --model yolov5-n --without simam", "Unknown yolov5-n part 'simam'"),
@@ -95,7 +98,7 @@ def test_every_command_has_an_example_with_its_own_options(path, command):
 def test_a_dry_run_prints_a_spec_that_means_the_same_and_stores_nothing(scenes, tmp_path):
     options = "--data", scenes, "--out", tmp_path / "run", "--dry-run"
     options += "--model", "yolov5-n", "--backbone", "none"
-    shown = invoke("search", *options, "--imgsz", 64, "--batch", 4, "--slots", 64).stdout
+    shown = invoke("search", *options, "--imgsz", 64, "--epochs", 50, "--batch", 4, "--slots", 64).stdout
     assert f"with {min(cores(), 64)} at once" in shown.partition("# Estimated time: ")[2]
     (tmp_path / "spec.yaml").write_text(shown)
     spec = load_spec(tmp_path / "spec.yaml", {})

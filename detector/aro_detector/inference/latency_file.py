@@ -16,7 +16,7 @@ from aro_detector.families.architecture import Architecture
 _MARK, _VERSION = "aro_latency", 1
 
 _Size = Annotated[int, Meta(ge=64, le=4096, multiple_of=MAX_STRIDE)]
-_Times = Annotated[dict[_Size, Annotated[float, Meta(gt=0, le=1e9)]], Meta(min_length=1)]
+_Times = Annotated[dict[_Size, Annotated[float, Meta(ge=1e-6, le=1e9)]], Meta(min_length=1)]
 
 
 class Latencies(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

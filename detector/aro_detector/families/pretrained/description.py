@@ -7,7 +7,7 @@ import msgspec
 from aro_datasets.errors import AroError
 from aro_detector.families.architecture import Origin
 
-_Deviation = Annotated[float, msgspec.Meta(gt=0)]
+_Deviation = Annotated[float, msgspec.Meta(ge=1e-6)]
 
 
 class Description(msgspec.Struct, frozen=True):
