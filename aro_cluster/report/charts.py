@@ -123,7 +123,7 @@ def _trade_off(tried: Sequence[ModelTried]) -> Figure:
         own = [(each.ms, each.fitness) for each in tried if each.network == name]
         axes.plot(*zip(*own, strict=True), "o", label=_label(name, 2 * _LONGEST_NAME))
     for each in tried:
-        axes.annotate(f"{each.imgsz} px", (each.ms, each.fitness), (5, -3), textcoords="offset points")
+        axes.annotate(f"{each.imgsz} px", (each.ms, each.fitness), (5, -11), textcoords="offset points")
     axes.margins(0.1)
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_locator=NullLocator())
     _legend(axes)

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from aro_cluster.report import render
 from aro_cluster.results.conclusion import conclusion_of
 from aro_cluster.results.export import exported_settings
 from aro_cluster.results.status import current_status
@@ -63,6 +64,7 @@ def test_the_budget_counts_compute_and_tuning_is_cheap(search):
 def test_cut_defaults_are_named_and_whole_ones_are_those_of_aro_train(search):
     _, hurried = search(time="20m")
     assert "The defaults were cut to" in conclusion_of(hurried).summary
+    assert "<h1>The result beats a smaller training of the defaults" in render(hurried)
     _, roomy = search(out="roomy", budget=10)
     assert "cut" not in conclusion_of(roomy).summary
     assert [roomy.values(roomy.baseline.trial)[name] for name in ("model", "imgsz", "epochs")] == [
