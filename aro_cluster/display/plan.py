@@ -15,6 +15,8 @@ def choice_lines(levers: Levers) -> list[str]:
 
 
 def plan_lines(outlook: Outlook) -> list[str]:
+    if outlook.least_needed > 1:
+        return ["Final     none: no training of this size and length fits in the time"]
     levers, small = outlook.levers, outlook.tuning()
     final = small.final if small else outlook.final()
     assert outlook.compared
@@ -22,8 +24,6 @@ def plan_lines(outlook: Outlook) -> list[str]:
     tuning = "none, since the final training makes more of the compute"
     if small:
         tuning = f"about {outlook.trials_before(final, small.regime)} trials of {levers.described(small.regime)}"
-    if outlook.least_needed > 1:
-        return ["Final     none: no training of this size and length fits in the time"]
     return [
         f"Defaults  {levers.described(outlook.compared)}{cut}",
         "Race      cheap trials, for as long as they are worth their cost; they may change what follows",

@@ -246,7 +246,7 @@ def _ending_line(run: Run, trial: TrialEnded) -> str:
     fresh = "final" if candidate.parent is None else f"trial {candidate.parent} on a fresh seed"
     origin = {"given": "defaults", "proof": fresh}.get(candidate.move, candidate.move)
     if run.levers and trial.trial not in run.search.history.rows:
-        origin += f": {run.levers.described(run.levers.regime_of(run.values(trial.trial)))}"
+        origin += f": {run.levers.described(run.regime(trial.trial))}"
     name = f"Trial {trial.trial} ({origin})"
     if trial.fitness is None:
         return f"{name} {trial.status}: {trial.cause}"

@@ -7,7 +7,6 @@ import numpy as np
 from aro_cluster.run.records import TrialEnded
 from aro_cluster.run.replay import Run
 from aro_cluster.search.staged.beliefs import FLOOR, Timing, table_of
-from aro_cluster.search.staged.levers import Regime
 from aro_cluster.search.staged.outlook import Seen, timed_work
 from aro_cluster.search.staged.search import OWN_MOVES
 from aro_cluster.search.staged.stages import Tuning
@@ -19,9 +18,9 @@ _SPARE_SHARE, _SPARE_SECONDS = 0.01, 5
 
 
 def seen_in(run: Run, values: StagedValues) -> Seen:
-    levers, staged = run.levers, run.staged
-    assert levers and staged
-    regimes = {trial: levers.regime_of(run.values(trial)) for trial in run.started}
+    staged = run.staged
+    assert staged
+    regimes = {trial: run.regime(trial) for trial in run.started}
     sound = [each for each in run.ended.values() if not each.broke]
     # Other settings would blur what the size and the length do.
     untuned = {trial for trial, each in run.started.items() if each.candidate.move in OWN_MOVES}
@@ -45,12 +44,13 @@ def seen_in(run: Run, values: StagedValues) -> Seen:
     timeable = [each for each in sound if len(each.curve) > 1] or sound
     latest = {regimes[each.trial]: each for each in timeable}.values()
     timed = list({each.trial: each for each in (*latest, *timeable[-3:])}.values())[-_RECENT_TIMINGS:]
-    return seen._replace(timings=[_timing(run, each, regimes[each.trial], seen) for each in timed])
+    return seen._replace(timings=[_timing(run, each, seen) for each in timed])
 
 
-def _timing(run: Run, trial: TrialEnded, regime: Regime, seen: Seen) -> Timing:
+def _timing(run: Run, trial: TrialEnded, seen: Seen) -> Timing:
     """The pace is that of the epochs after the first, which also loads and compiles."""
     assert run.levers
+    regime = run.regime(trial.trial)
     work, of_first = timed_work(run.levers, table_of([regime, regime._replace(epochs=1)]), seen)
     first, *others = (point["seconds"] for point in trial.curve)
     of_others = (work - of_first) * len(others) / max(regime.epochs - 1, 1)

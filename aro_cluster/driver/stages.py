@@ -119,8 +119,8 @@ class Stages:
             )
         if self._needs_defaults(outlook):
             return self._untuned("given", outlook.defaults())
-        raced = [run.values(trial) for trial in range(staged.round_began, staged.started)]
-        spent = sum(outlook.load[outlook.at(levers.regime_of(each))] for each in raced)
+        raced = [run.regime(trial) for trial in range(staged.round_began, staged.started)]
+        spent = sum(outlook.load[outlook.at(each)] for each in raced)
         most = RACE_SHARE * (1 + spent) - spent
         if len(raced) < _MOST_RACING_TRIALS and (regime := outlook.race(most)):
             return self._untuned("race", regime)
@@ -224,7 +224,7 @@ class Stages:
         final = outlook.final()
         fits = outlook.share_of(final) <= 1 and outlook.may_train(final.regime)
         if winner:  # The forecast is not to be trusted for a far smaller training.
-            present = outlook.at(self._levers.regime_of(run.values(winner.trial)))
+            present = outlook.at(run.regime(winner.trial))
             fits = fits and outlook.share()[present] * _LEAST_OF_THE_RESULT <= 1
         promising = outlook.score(final.regime) + TUNING_GAIN >= math.log(max(best, 0) + FLOOR)
         lost = [proof for proof in staged.proofs if None in proof.scores.values()]

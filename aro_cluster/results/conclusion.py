@@ -67,9 +67,7 @@ def conclusion_of(run: Run) -> Conclusion:
         warning=_early_peak(run, list(winner.scores)),
         fitness=winner.fitness,
         defaults_runs=list(defaults.scores),
-        defaults_were_cut=bool(
-            run.levers and run.levers.regime_of(run.values(defaults.trial)) != run.levers.defaults
-        ),
+        defaults_were_cut=bool(run.levers and run.regime(defaults.trial) != run.levers.defaults),
     )
 
 
@@ -111,7 +109,7 @@ def _what_was_compared(run: Run, defaults: int, winner: int) -> str:
     """Names a staged search's result, and says if the defaults were not trained as `aro train` would."""
     levers = run.levers
     assert levers
-    theirs, ours = (levers.regime_of(run.values(trial)) for trial in (defaults, winner))
+    theirs, ours = (run.regime(trial) for trial in (defaults, winner))
     text = f" The result is {levers.described(ours)}."
     if levers.defaults_are_limited:
         text += " The usual defaults are outside the limit or the space, so the nearest stand in for them."
@@ -128,7 +126,7 @@ def _best_training(run: Run) -> int:
     levers, best = run.levers, run.best
     assert levers
     kept = [each for each in run.complete if each is best or run.started[each.trial].candidate.move in OWN_MOVES]
-    fits = {each.trial: levers.may_be_result(levers.regime_of(run.values(each.trial))) for each in kept}
+    fits = {each.trial: levers.may_be_result(run.regime(each.trial)) for each in kept}
     return max(kept, key=lambda each: (fits[each.trial], each.fitness)).trial
 
 
@@ -146,7 +144,7 @@ def _without_verdict(run: Run) -> Conclusion:
     left = search.not_out(each.trial for each in run.ranking)
     if run.levers and left:
         left = [_best_training(run)]
-        summary += f" The best training is {run.levers.described(run.levers.regime_of(run.values(left[0])))}."
+        summary += f" The best training is {run.levers.described(run.regime(left[0]))}."
     if not left:
         return Conclusion("unconfirmed", None, summary)
     return Conclusion(

@@ -24,7 +24,7 @@ def trade_off(run: Run) -> list[ModelTried]:
     if not (levers := run.levers):
         return []
     by_fitness = sorted(run.complete, key=lambda each: each.fitness or 0)
-    best = {levers.regime_of(run.values(each.trial))[:2]: each for each in by_fitness}
+    best = {run.regime(each.trial)[:2]: each for each in by_fitness}
     tried: list[ModelTried] = []
     for index, size in sorted(best, key=lambda key: levers.networks[key[0]].ms[key[1]]):
         network, trial = levers.networks[index], best[index, size]

@@ -22,6 +22,7 @@ from aro_cluster.run.spec import DEFAULT_BUDGET, LARGEST_BUDGET, RunSpec
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import STRATEGIES, Search
 from aro_cluster.search.space import Space
+from aro_cluster.search.staged.levers import Regime
 from aro_cluster.search.staged.search import StagedSearch
 from aro_datasets.errors import AroError
 from aro_datasets.storage.store import Store, open_store
@@ -211,6 +212,11 @@ class Run:
         """Every hyperparameter of the trial, searched or fixed."""
         values = self.started[trial].candidate.values
         return values | {"epochs": self.length(trial)} if self.staged else self.defaults | values
+
+    def regime(self, trial: int) -> Regime:
+        """The network, size and length of a staged search's trial."""
+        assert self.levers
+        return self.levers.regime_of(self.values(trial))
 
     @property
     def over(self) -> bool:
