@@ -94,6 +94,13 @@ def scales() -> Iterator[Setting]:
             yield Setting(data, *network, imgsz, epochs)
 
 
+def gpu_scales() -> Iterator[Setting]:
+    """As `scales`, at the sizes and lengths that only a GPU affords."""
+    for epochs, imgsz in itertools.product((15, 50, 150), (320, 640)):
+        for network, data in itertools.product((_DEFAULT, _LITE, *_OTHERS), DATASETS):
+            yield Setting(data, *network, imgsz, epochs)
+
+
 def hyperparameters() -> Iterator[Setting]:
     """The same changes on every dataset, in short trainings and in long ones on few images."""
     points = qmc.Sobol(len(MOVED), rng=0).random(64)
@@ -104,4 +111,4 @@ def hyperparameters() -> Iterator[Setting]:
             yield Setting(data, *_DEFAULT, 128, epochs, images, change)
 
 
-PLANS = {"scales": scales, "hyperparameters": hyperparameters}
+PLANS = {"scales": scales, "gpu-scales": gpu_scales, "hyperparameters": hyperparameters}
