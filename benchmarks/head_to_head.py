@@ -18,7 +18,6 @@ A tuner is cut off at the time, and its winner is trained again on a fresh seed,
 """
 
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -91,14 +90,11 @@ def print_lines(lines: Sequence[Line]) -> None:
         rows = {each.data: {"Dataset": each.data} | dict.fromkeys(ARMS, "") for each in alike}
         for each in alike:
             rows[each.data][each.arm] = f"{scores[each.data, each.arm]:.3f} in {each.seconds / 60:.1f} min"
-        means = {"Dataset": f"Mean ratio to {PEER}"}
-        for arm in ARMS:
-            ratios = [
-                scores[data, arm] / scores[data, PEER]
-                for data in rows
-                if (data, arm) in scores and scores.get((data, PEER))
-            ]
-            means[arm] = f"{statistics.mean(ratios):.2f} over {len(ratios)}" if ratios else ""
+        means = {"Dataset": f"Mean, as a ratio to {PEER}'s"}
+        for arm in ARMS:  # A mean of ratios would be all that of a dataset on which the peer scores near zero.
+            shared = [data for data in rows if (data, arm) in scores and (data, PEER) in scores]
+            own, theirs = (sum(scores[data, each] for data in shared) for each in (arm, PEER))
+            means[arm] = f"{own / theirs:.2f} over {len(shared)}" if theirs else ""
         print_table([*rows.values(), means])
 
 

@@ -1,6 +1,11 @@
 """Our search beside other tuners, on simulated trainings. Peers' results are cached.
 
-python benchmarks/search.py --lcbench yahpo_data/lcbench
+\b
+    python benchmarks/search.py --lcbench yahpo_data/lcbench
+    python benchmarks/search.py --suite recorded
+
+The recorded suite is built from the table of real trainings, and plays the staged search with each dataset
+left out of its prior.
 """
 
 import os
@@ -13,17 +18,22 @@ os.environ["OMP_NUM_THREADS"] = "1"  # Each core plays its own matches.
 
 import click
 import numpy as np
+from table.rows import DATASETS
 from tuners.comparison import BUDGETS, LADDER, Regrets, report
 from tuners.ours import VARIANTS
 from tuners.peers import PEERS
-from tuners.problems import SUITES, TASKS
+from tuners.problems import RECORDED, SIMULATED, SUITES, TASKS
 from tuners.results import Match, PeerCache, play
 
 
-def matches(suites: list[str], tasks: range, peers: list[str], seeds: int, gp_seeds: int) -> list[Match]:
-    found = []
+def matches(
+    suites: list[str], tasks: range, peers: list[str], variants: list[str], seeds: int, gp_seeds: int
+) -> list[Match]:
+    found, is_recorded = [], RECORDED in suites
     for workers, budgets in BUDGETS.items():
-        plays = {name: [max(budgets)] for name in peers} | dict.fromkeys(VARIANTS, budgets)
+        if (workers == 1) != is_recorded:
+            continue
+        plays = {name: [max(budgets)] for name in peers} | dict.fromkeys(() if is_recorded else variants, budgets)
         plays["aro"] = LADDER[max(budgets) >= LADDER].tolist()
         found += [
             Match(name, suite, task, workers, budget, seed)
@@ -61,7 +71,8 @@ def regrets(todo: list[Match], cache: PeerCache, lcbench: Path, jobs: int) -> di
 
 @click.command(help=__doc__)
 @click.option("--lcbench", type=click.Path(exists=True, path_type=Path), help="YAHPO Gym's folder of that name.")
-@click.option("--suite", "suites", multiple=True, type=click.Choice(SUITES), default=SUITES)
+@click.option("--suite", "suites", multiple=True, type=click.Choice(SUITES), default=SIMULATED)
+@click.option("--variant", "variants", multiple=True, type=click.Choice(VARIANTS), default=VARIANTS)
 @click.option("--peer", "peers", multiple=True, type=click.Choice(PEERS), default=PEERS)
 @click.option("--tasks", "part", type=click.Choice(list(TASKS)), default="report")
 @click.option("--first", type=int, help="Only this many of the tasks.")
@@ -72,7 +83,9 @@ def regrets(todo: list[Match], cache: PeerCache, lcbench: Path, jobs: int) -> di
 def main(lcbench: Path, part: str, first: int | None, cache: Path, jobs: int, **chosen: object) -> None:
     if not lcbench and any(suite.startswith("lcbench") for suite in chosen["suites"]):
         raise click.UsageError("The LCBench suites need --lcbench.")
-    tasks = TASKS[part][:first]
+    if RECORDED in chosen["suites"] and len(chosen["suites"]) > 1:
+        raise click.UsageError("The recorded suite has its own tasks and budgets, so it runs alone.")
+    tasks = (range(len(DATASETS)) if RECORDED in chosen["suites"] else TASKS[part])[:first]
     report(regrets(matches(tasks=tasks, **chosen), PeerCache(cache), lcbench, jobs), len(tasks))
 
 

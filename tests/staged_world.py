@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from aro_cluster.driver.assignments import assignment_of
 from aro_cluster.driver.coordinator import Coordinator, OutOfTimeError
 from aro_cluster.driver.creation import create_or_reopen
 from aro_cluster.driver.driver import Driver
+from aro_cluster.driver.trial import AtStopEpoch
 from aro_cluster.run.heartbeat import Progress
 from aro_cluster.run.log import Log
 from aro_cluster.run.records import Hardware, TrialEnded
@@ -29,6 +31,16 @@ def made_up_speeds(networks, sizes, classes, **options):
     """Ten milliseconds for a GFLOP."""
     works = [{size: gflops(each.backbone, size) for size in sizes} for each, _ in networks]
     return Speeds("a board", [{size: Speed(work, 10 * work) for size, work in each.items()} for each in works])
+
+
+def _stopped_at(ended, epoch):
+    return replace(ended, status="stopped", curve=ended.curve[:epoch])
+
+
+def _next_event(ended, stops):
+    """The time of the trial's next stop epoch, or else of its end."""
+    early = sum(point["seconds"] for point in ended.curve[stops[0] :]) if stops else 0
+    return ended.time - early, ended.trial, ended, stops
 
 
 @dataclass
@@ -58,8 +70,17 @@ class World:
         grown = math.tanh(values["imgsz"] / 150) * values["epochs"] / (values["epochs"] + 12)
         return level * grown * (1 - self.lr_effect * min(math.log(values["lr"] / 0.002) ** 2, 8))
 
+    def pace(self, values):
+        work = gflops(values["backbone"], values["imgsz"]) / gflops("dinov2", 320)
+        return self.epoch_seconds * (0.05 + 0.1 * (values["imgsz"] / 320) ** 2 + 0.85 * work)
+
+    def curve(self, values, rng):
+        score = self.true_score(values) + rng.normal(0, self.noise)
+        return [score * (epoch + 1) / values["epochs"] for epoch in range(values["epochs"])]
+
     def create(self, dataset, location, **flags):
-        return create_or_reopen(load_spec(None, flags, staged=True), dataset, open_store(str(location))).run
+        spec, store = load_spec(None, flags, staged=True), open_store(str(location))
+        return create_or_reopen(spec, dataset, store, note=self.lines.append).run
 
     def play(self, run, slots=1, trials=None, **limits):
         """Runs the search to its end, or leaves it as if killed once so many trials have started."""
@@ -71,13 +92,17 @@ class World:
                 while len(running) < slots and (candidate := coordinator.next_trial()):
                     if candidate.trial == trials:
                         return run
-                    ended = self._trained(assignment_of(run, candidate.trial, 1, 1))
-                    heapq.heappush(running, (ended.time, ended.trial, ended))
+                    assignment = assignment_of(run, candidate.trial, 1, 1)
+                    ended = self._trained(assignment)
+                    heapq.heappush(running, _next_event(ended, assignment.stop_epochs if ended.curve else ()))
                 if not running:
                     break
-                self.now, _, ended = heapq.heappop(running)
+                self.now, _, ended, stops = heapq.heappop(running)
                 coordinator.check_time()
-                coordinator.ended(ended)
+                if not stops:
+                    coordinator.ended(ended)
+                elif coordinator.receive(AtStopEpoch(_stopped_at(ended, stops[0]))):
+                    heapq.heappush(running, _next_event(ended, stops[1:]))
         self.lines += [text for _, text in log.lines]
         return run
 
@@ -85,13 +110,11 @@ class World:
         values, rng = assignment.values, np.random.default_rng(assignment.seed)
         if self.fails(values):
             return TrialEnded(assignment.trial, self.failure, [], self.now + 1, cause="MemoryError")
-        work = gflops(values["backbone"], values["imgsz"]) / gflops("dinov2", 320)
-        pace = self.epoch_seconds * (0.05 + 0.1 * (values["imgsz"] / 320) ** 2 + 0.85 * work)
         fitter = assignment.seconds is not None and LengthFitter(assignment.seconds, assignment.lengths, 1, 0)
         length, times = assignment.epochs, []
         while len(times) < length:
-            times.append(pace * rng.uniform(0.95, 1.05) + self.start_seconds * (not times))
+            times.append(self.pace(values) * rng.uniform(0.95, 1.05) + self.start_seconds * (not times))
             length = fitter.length(length, len(times), sum(times)) if fitter else length
-        score = self.true_score(values | {"epochs": length}) + rng.normal(0, self.noise)
-        curve = [{"fitness": score * epoch / length, "seconds": each} for epoch, each in enumerate(times, 1)]
+        scores = self.curve(values | {"epochs": length}, rng)
+        curve = [{"fitness": score, "seconds": each} for score, each in zip(scores, times, strict=True)]
         return TrialEnded(assignment.trial, "complete", curve, self.now + sum(times), [Hardware("toy", 1, "fp32")])

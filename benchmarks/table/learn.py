@@ -59,14 +59,11 @@ def with_starts(rows: Sequence[Row]) -> list[Row]:
 
 
 def score_of(row: Row) -> float:
-    return math.log(FLOOR + (row.fitness[-1] if len(row.fitness) == row.setting.epochs else 0))
+    return math.log(FLOOR + row.final_fitness)
 
 
-def _network(row: Row) -> tuple[str, str]:
-    return row.setting.model, row.setting.backbone
-
-
-def _scales(rows: Sequence[Row]) -> list[Row]:
+def scale_rows(rows: Sequence[Row]) -> list[Row]:
+    """The trainings on all images with the recipe's values."""
     return [each for each in rows if not (each.setting.moves or each.setting.images)]
 
 
@@ -82,7 +79,7 @@ def _indices(keys: Sequence[object], first: Sequence[object] = ()) -> tuple[list
 
 def fit_scores(rows: Sequence[Row]) -> tuple[dict[tuple[str, str], Shortfall], tuple[float, ...]]:
     """Fits the powers and each network's shortfall. Each dataset has its own level and its own factors."""
-    networks, network = _indices(list(map(_network, rows)), [_DEFAULT])
+    networks, network = _indices([each.setting.network for each in rows], [_DEFAULT])
     datasets, dataset = _indices([each.setting.data for each in rows])
     ratios, scores = _ratios(rows), np.array(list(map(score_of, rows)))
 
@@ -108,7 +105,7 @@ def fit_scores(rows: Sequence[Row]) -> tuple[dict[tuple[str, str], Shortfall], t
 def fit_work(rows: Sequence[Row]) -> dict[tuple[str, str], Work]:
     """Fits each network's seconds for an image on the first processor, with a factor for each other one."""
     rows = [each for each in rows if "(cpu)" in each.device]
-    networks, network = _indices(list(map(_network, rows)), [_DEFAULT])
+    networks, network = _indices([each.setting.network for each in rows], [_DEFAULT])
     devices, device = _indices([each.device for each in rows])
     frozen = np.array([TrainOptions(model=model, backbone=backbone).freeze for model, backbone in networks])
     terms, seconds = [], []
@@ -177,7 +174,7 @@ def fit_openings(tasks: dict[tuple, dict[str, float]]) -> list[dict[str, float]]
 
 
 def learned(rows: Sequence[Row]) -> Knowledge:
-    (shortfalls, powers), works, tasks = fit_scores(_scales(rows)), fit_work(_scales(rows)), gains_of(rows)
+    (shortfalls, powers), works, tasks = fit_scores(scale_rows(rows)), fit_work(scale_rows(rows)), gains_of(rows)
     networks = [KnownNetwork(*each, shortfalls[each], works[each]) for each in shortfalls if each in works]
     rate = round(works[_DEFAULT].frozen / _DEFAULT_GFLOPS_PER_MEGAPIXEL, 5)
     return Knowledge(networks, powers, rate, fit_axes(tasks), fit_openings(tasks))
@@ -187,8 +184,8 @@ def left_out(rows: Sequence[Row], data: str) -> list[dict[str, str]]:
     """Forecasts a dataset's long trainings as a search would: from the other datasets, and its own small ones."""
     known = learned([each for each in rows if each.setting.data != data])
     names = [(each.model, each.backbone) for each in known.networks]
-    own = [each for each in _scales(rows) if each.setting.data == data and _network(each) in names]
-    regimes = [Regime(names.index(_network(each)), each.setting.imgsz, each.setting.epochs) for each in own]
+    own = [each for each in scale_rows(rows) if each.setting.data == data and each.setting.network in names]
+    regimes = [Regime(names.index(each.setting.network), each.setting.imgsz, each.setting.epochs) for each in own]
     networks = [
         Network(each.model, each.backbone, "", {}, {}, each.work, each.shortfall) for each in known.networks
     ]

@@ -18,10 +18,8 @@ import numpy as np
 import torch
 from start_rows import append_line
 
-from aro_cluster.search.space import Parameter
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.schema import Dataset, Sample
-from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.settings import Source, TrainOptions, TrainSettings
 from aro_detector.data.loading import TrainingData
 from aro_detector.families.yolo.models.detector import YoloDetector
@@ -29,7 +27,7 @@ from aro_detector.training.starting_weights import starting_weights
 from aro_detector.training.startup import start_runtime
 from aro_detector.training.trainer import DivergedError, Trainer
 from aro_detector.training.weights import Weights
-from table.rows import PLANS, TABLE, Row, Setting, read_table
+from table.rows import PLANS, TABLE, Row, Setting, axes_of, read_table
 
 
 class _Fewer(Dataset):
@@ -82,14 +80,9 @@ def _settings(setting: Setting, images: int) -> TrainSettings:
         epochs=setting.epochs,
         seed=setting.seed,
     )
-    values, declared = options.recipe_values(images), hyperparameters_of(options.architecture)
+    values, axes = options.recipe_values(images), axes_of(options, images)
     for name, move in setting.moves.items():
-        if isinstance(move, str):
-            values[name] = move
-            continue
-        known = declared[name]
-        axis = Parameter(name, *known.range, known.log, isinstance(known.default, int))
-        values[name] = axis.decode(axis.encode(axis.nearest(values.get(name, known.default))) + move)
+        values[name] = move if isinstance(move, str) else axes[name].moved(move)
     return TrainSettings(**options.train_options(), hyperparameters=values, source=Source(recipe_values={}))
 
 

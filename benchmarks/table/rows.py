@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from scipy.stats import qmc
 from start_rows import RESULTS, read_lines
 
+from aro_cluster.search.space import Parameter
+from aro_detector.config.hyperparameters import hyperparameters_of
 from aro_detector.config.recipes import DEFAULT_BACKBONE, DEFAULT_MODEL, LITE_BACKBONE
+from aro_detector.config.settings import TrainOptions
 
 TABLE = RESULTS / "table.jsonl"
 DATASETS = ("aquarium", "chess", "fish", "bccd")
@@ -52,6 +55,10 @@ class Setting(msgspec.Struct, frozen=True, omit_defaults=True):
     """Changes to the recipe: a choice, or for a number a share of its range."""
     seed: int = 0
 
+    @property
+    def network(self) -> tuple[str, str]:
+        return self.model, self.backbone
+
 
 class Row(msgspec.Struct, frozen=True):
     """One training, scored on the validation split."""
@@ -69,6 +76,32 @@ class Row(msgspec.Struct, frozen=True):
 
     Trainings on part of the images share work, and so their seconds are too low.
     """
+
+    @property
+    def final_fitness(self) -> float:
+        return self.fitness[-1] if len(self.fitness) == self.setting.epochs else 0
+
+
+class Axis(NamedTuple):
+    """A numeric hyperparameter, along which moves are measured from the recipe's value."""
+
+    parameter: Parameter
+    start: float
+
+    def moved(self, move: float) -> float:
+        return self.parameter.decode(self.parameter.encode(self.start) + move)
+
+    def move_to(self, value: float) -> float:
+        return self.parameter.encode(self.parameter.nearest(value)) - self.parameter.encode(self.start)
+
+
+def axes_of(options: TrainOptions, images: int) -> dict[str, Axis]:
+    recipe, axes = options.recipe_values(images), {}
+    for name, known in hyperparameters_of(options.architecture).items():
+        if not known.choices:
+            parameter = Parameter(name, *known.range, known.log, isinstance(known.default, int))
+            axes[name] = Axis(parameter, parameter.nearest(recipe.get(name, known.default)))
+    return axes
 
 
 def read_table() -> list[Row]:

@@ -10,8 +10,8 @@ from scipy.optimize import isotonic_regression
 from tuners.peers import PEERS
 from tuners.problems import SUITES
 
-BUDGETS = {4: (25, 50, 100), 16: (50,)}
-"""The budgets to compare at, by the number of workers."""
+BUDGETS = {4: (25, 50, 100), 16: (50,), 1: (6, 12, 25)}
+"""The budgets to compare at, by the number of workers. The recorded suite has one, and the others more."""
 LADDER = np.array([1, 4, 6, 9, 12, 18, 25, 35, 50, 70, 100])
 _RESAMPLES = 1000
 

@@ -32,12 +32,15 @@ PEERS = ("ultralytics", *(name + asha for name in _SAMPLERS for asha in ("", "+a
 class Peer(ABC):
     def __init__(self, problem: Problem, budget: int) -> None:
         self._problem, self._epochs_left = problem, budget * EPOCHS
+        self._costs: list[float] = []
 
     def suggest(self) -> Values | None:
         if self._epochs_left < EPOCHS:
             return None
-        self._epochs_left -= EPOCHS
-        return self._suggest()
+        values = self._suggest()
+        self._costs.append(self._problem.cost(values))
+        self._epochs_left -= EPOCHS * self._costs[-1]
+        return values
 
     @abstractmethod
     def _suggest(self) -> Values: ...
@@ -80,7 +83,7 @@ class Optuna(Peer):
                     self._study.tell(asked, state=optuna.trial.TrialState.PRUNED)
                 else:
                     self._study.tell(asked, score)
-                self._epochs_left += EPOCHS - len(curve)
+                self._epochs_left += (EPOCHS - len(curve)) * self._costs[trial]
                 return False
         return True
 
@@ -127,7 +130,7 @@ def answers(trials: Sequence[Trial], problem: Problem) -> list[tuple[float, floa
     """
     spent, record, found = 0, -np.inf, [(0.0, problem.regret(problem.defaults))]
     for trial in trials:
-        spent += trial.epochs
+        spent += trial.epochs * problem.cost(trial.values)
         if trial.epochs == EPOCHS and trial.curve[-1] > record:
             record = trial.curve[-1]
             found.append((spent / EPOCHS, problem.regret(trial.values)))

@@ -30,6 +30,10 @@ class Problem(ABC):
     def scores(self, settings: Sequence[Values], epochs: np.ndarray) -> np.ndarray:
         """The scores without noise: a row for each setting and a column for each epoch."""
 
+    def cost(self, values: Values) -> float:
+        """Of a whole training, in trainings of the defaults."""
+        return 1
+
     def train(self, values: Values, rng: np.random.Generator) -> np.ndarray:
         best, median = self._best_and_median
         noise = rng.normal(0, _TRIAL_NOISE) + rng.normal(0, _EPOCH_NOISE, EPOCHS)
@@ -54,7 +58,12 @@ class Problem(ABC):
         return self._best(positions, finals, rng), float(np.median(finals))
 
     def _best(self, positions: np.ndarray, finals: np.ndarray, rng: np.random.Generator) -> float:
-        return 0.6
+        for step in np.geomspace(0.3, 0.01, 20):
+            elite = np.argsort(-finals)[:16]
+            near = positions[elite].repeat(16, 0) + rng.normal(0, step, (256, len(self.space)))
+            positions = np.vstack([positions[elite], near.clip(0, 1)])
+            finals = self._finals(positions)
+        return float(finals.max())
 
 
 class LCBench(Problem):
@@ -86,14 +95,6 @@ class LCBench(Problem):
         outputs = self._model.run(None, {"x_cat": np.full((len(rows), 1), self._code, np.int32), "x_cont": rows})
         return outputs[0][:, 1].reshape(len(settings), -1).astype(float)
 
-    def _best(self, positions: np.ndarray, finals: np.ndarray, rng: np.random.Generator) -> float:
-        for step in np.geomspace(0.3, 0.01, 20):
-            elite = np.argsort(-finals)[:16]
-            near = positions[elite].repeat(16, 0) + rng.normal(0, step, (256, len(self.space)))
-            positions = np.vstack([positions[elite], near.clip(0, 1)])
-            finals = self._finals(positions)
-        return float(finals.max())
-
 
 class LCBenchInside(LCBench):
     """LCBench with its optima inside: each axis is reflected for a quarter of its length beyond both bounds."""
@@ -107,7 +108,12 @@ def _rising(final: np.ndarray, pace: np.ndarray, epochs: np.ndarray) -> np.ndarr
     return final[:, None] * np.expm1(-epochs / pace[:, None]) / np.expm1(-EPOCHS / pace[:, None])
 
 
-class Synthetic(Problem):
+class _Generated(Problem):
+    def _best(self, positions: np.ndarray, finals: np.ndarray, rng: np.random.Generator) -> float:
+        return 0.6
+
+
+class Synthetic(_Generated):
     """Generated curves, in which six of 20 axes matter much, and the early leaders are not the winners."""
 
     _WEIGHTS = np.array([4, 2, 2, 1.5, 1, 1] + [0.05] * 14)
@@ -128,7 +134,7 @@ class Synthetic(Problem):
         return _rising(0.6 - 0.25 * q / (1 + q), 6 * np.exp(z[:, :4] @ [-0.6, 0, 0.4, 0.4]), epochs)
 
 
-class Mixed(Problem):
+class Mixed(_Generated):
     """Four choices, four integers and four numbers.
 
     The best rate depends on the optimiser and the batch, too high a rate is a cliff, and the default choices
@@ -173,10 +179,12 @@ class Mixed(Problem):
         return _rising(final, 8 * np.exp(-1.0 * z[:, 0] + 0.6 * z[:, 2] + 0.6 * z[:, 5]), epochs)
 
 
-SUITES = ("lcbench", "lcbench-inside", "synthetic", "mixed")
+SIMULATED = ("lcbench", "lcbench-inside", "synthetic", "mixed")
+RECORDED = "recorded"
+SUITES = (*SIMULATED, RECORDED)
 
 
-def problem_of(suite: str, task: int, lcbench: Path) -> Problem:
+def simulated_problem(suite: str, task: int, lcbench: Path) -> Problem:
     if suite.startswith("lcbench"):
         return (LCBench if suite == "lcbench" else LCBenchInside)(task, lcbench)
     return (Synthetic if suite == "synthetic" else Mixed)(task)

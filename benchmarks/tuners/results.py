@@ -9,12 +9,20 @@ from typing import NamedTuple
 from tuners.clock import simulate
 from tuners.ours import VARIANTS, Ours
 from tuners.peers import answers, peer_named
-from tuners.problems import SUITES, Problem, problem_of
+from tuners.problems import RECORDED, SUITES, Problem, simulated_problem
+from tuners.recorded import Recorded, table_digest
+from tuners.staged import staged_answer
 
 Answers = list[tuple[float, float]]
 """Trainings spent, and the regret from then on."""
 
-_problem_of = cache(problem_of)
+
+_version = cache(version)
+
+
+@cache
+def _problem_of(suite: str, task: int, lcbench: Path) -> Problem:
+    return Recorded(task) if suite == RECORDED else simulated_problem(suite, task, lcbench)
 
 
 class Match(NamedTuple):
@@ -40,6 +48,8 @@ class Match(NamedTuple):
 def play(match: Match, lcbench: Path) -> Answers:
     """Runs one tuner on one task. Ours knows its budget, so it answers only at the end."""
     problem = match.problem(lcbench)
+    if match.tuner in VARIANTS and isinstance(problem, Recorded):
+        return [(match.budget, problem.regret(staged_answer(problem, match.budget, match.tuner_seed)))]
     if match.tuner in VARIANTS:
         ours = Ours(problem, match.budget, match.tuner_seed, **VARIANTS[match.tuner])
         trials = simulate(ours, problem, match.workers, match.noise_seed)
@@ -49,7 +59,7 @@ def play(match: Match, lcbench: Path) -> Answers:
 
 
 class PeerCache:
-    """The peers' results, kept until a peer's version changes. Delete it after changing a problem or the clock."""
+    """The peers' results, until a peer or the table changes. Delete it after changing a problem or the clock."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -57,14 +67,14 @@ class PeerCache:
         self._known = {(Match(*match), release): found for match, release, found in rows}
 
     def get(self, match: Match) -> Answers | None:
-        return self._known.get((match, _release(match.tuner)))
+        return self._known.get((match, _release(match)))
 
     def add(self, match: Match, found: Answers) -> None:
-        self._known[match, _release(match.tuner)] = found
+        self._known[match, _release(match)] = found
         with self._file.open("a") as file:
-            print(json.dumps([match, _release(match.tuner), found], separators=(",", ":")), file=file)
+            print(json.dumps([match, _release(match), found], separators=(",", ":")), file=file)
 
 
-@cache
-def _release(tuner: str) -> str:
-    return version("ultralytics-opencv-headless" if tuner == "ultralytics" else "optuna")
+def _release(match: Match) -> str:
+    release = _version("ultralytics-opencv-headless" if match.tuner == "ultralytics" else "optuna")
+    return f"{release}, table {table_digest()}" if match.suite == RECORDED else release
