@@ -121,6 +121,27 @@ def test_a_spec_lists_networks_and_conditions_on_them(search):
     assert result(run)["imgsz"] in (128, 288)
 
 
+@pytest.mark.parametrize(
+    ("when", "message"),
+    [
+        ({"model": "yolov5-lite-x"}, "degrees: in `when`: Unknown model"),
+        ({"backbone": "resnet"}, "backbone must be"),
+    ],
+)
+@pytest.mark.parametrize("fixed", [{}, {"model": "yolov5-n", "imgsz": 64, "epochs": 2}])
+def test_a_condition_on_a_network_that_cannot_exist_is_refused(search, when, message, fixed):
+    with pytest.raises(AroError, match=message):
+        search(budget=9, space={"degrees": {"low": 40, "high": 50, "when": when}}, **fixed)
+
+
+def test_a_condition_that_holds_for_no_network_gets_a_note(search):
+    space = {"degrees": {"when": {"backbone": "timm/resnet81"}}, "scale": {"when": {"model": "yolov5-lite-s"}}}
+    world, _ = search(budget=9, trials=0, space=space)
+    assert world.lines == [
+        "The space's degrees is left out: its `when` holds for none of the networks that are searched."
+    ]
+
+
 def test_a_search_that_is_killed_at_any_stage_goes_on_as_it_would_have(search):
     _, whole = search(budget=8, out="whole")
     assert {"race", "given", "opening", "proof"} <= set(moves(whole))
