@@ -6,7 +6,7 @@ import textwrap
 from aro_cluster.results.conclusion import figure
 from aro_cluster.results.status import Score, Status
 from aro_cluster.run.formatting import duration, milliseconds, scores
-from aro_cluster.run.spec import LARGEST_BUDGET
+from aro_cluster.run.spec import is_budget
 
 _LISTED = 8
 _WIDTH = 110
@@ -52,7 +52,7 @@ def progress_lines(status: Status) -> list[str]:
     if status.unfinished:
         counts.append(f"{len(status.unfinished)} unfinished")
     left = f"; about {duration(status.seconds_left)} left" if status.seconds_left else ""
-    budget = "" if status.time_limit and status.budget == LARGEST_BUDGET else f" of {status.budget}"
+    budget = f" of {status.budget}" if is_budget(status.budget, status.time_limit) else ""
     clock = f" in {duration(status.seconds_used)}" if status.time_limit or status.unfinished else ""
     clock += f" of {duration(status.time_limit)}" if status.time_limit else ""
     spent = f"{status.spent:.1g}" if 0 < status.spent < 0.1 else f"{status.spent:.1f}"

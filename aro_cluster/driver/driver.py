@@ -14,7 +14,6 @@ from aro_cluster.driver.capped_scores import refuse_capped_scores
 from aro_cluster.driver.coordinator import Coordinator
 from aro_cluster.driver.lease import Lease, StopRequested, refuse_second_driver
 from aro_cluster.driver.publisher import Publisher
-from aro_cluster.results.best import write_best
 from aro_cluster.run.heartbeat import Progress
 from aro_cluster.run.journal import TakenOverError
 from aro_cluster.run.log import Ending, Log, ending_key
@@ -124,7 +123,7 @@ class Driver:
                     save_progress(self.run, self.progress.heartbeat())
                     self._publisher.write_results()
                     if not error:
-                        write_best(self.run)
+                        self._publisher.write_best()
             with suppress(StoreError):
                 self.lease.release()
 

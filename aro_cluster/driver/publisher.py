@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
-from aro_cluster.results.best import write_best
+from aro_cluster.results.best import copy_best
 from aro_cluster.results.conclusion import weights_to_keep
 from aro_cluster.results.tables import Tables
 from aro_cluster.run.checkpoints import prune
@@ -26,6 +26,7 @@ class Publisher:
         self._tables: Tables | None = None
         self._trials_written, self._lines_written, self._log_key = -1, 0, ""
         self._verdicts_written = 0
+        self._best_written: int | None = None
         self._writing_results = threading.Lock()
 
     def write_log(self) -> None:
@@ -46,8 +47,11 @@ class Publisher:
             self._tables.write()
             prune(run.store, ended, kept)
             if verdicts != self._verdicts_written:  # A later round may be stopped, or fail.
-                write_best(run)
+                self.write_best()
             self._trials_written, self._verdicts_written = len(ended), verdicts
+
+    def write_best(self) -> None:
+        self._best_written = copy_best(self._run, self._best_written)
 
     def keep_writing(self, leaving: threading.Event) -> None:
         pause = 0.0

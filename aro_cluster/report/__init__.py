@@ -13,7 +13,6 @@ from aro_cluster.results.conclusion import figure, interval
 from aro_cluster.results.status import current_status
 from aro_cluster.run.formatting import duration, milliseconds
 from aro_cluster.run.replay import Run
-from aro_cluster.run.spec import LARGEST_BUDGET
 from aro_cluster.trainers.kinds import trainer_of
 from aro_datasets.errors import AroError
 from aro_datasets.storage.outputs import write_named_file
@@ -50,7 +49,6 @@ def render(run: Run) -> str:
         run=run,
         status=status,
         conclusion=status.conclusion,
-        has_budget=run.budget != LARGEST_BUDGET,
         training_seconds=sum(trial.seconds for trial in run.ended.values()),
         commands=facts.commands(run, trainer_of(run).training_command("best.yaml")),
         changes=facts.changes(run, status.conclusion),

@@ -8,12 +8,17 @@ from aro_cluster.run.replay import Run
 BEST_SETTINGS = "best.yaml"
 
 
-def write_best(run: Run) -> None:
-    """Copies the recommended training's weights to the top of a staged run, with their settings beside them."""
+def copy_best(run: Run, copied: int | None) -> int | None:
+    """Copies the recommended training's weights to the top of a staged run, with their settings beside them.
+
+    Takes and returns the trial whose weights are known to be there.
+    """
     with run.lock:
         trial = conclusion_of(run).exported_trial if run.staged else None
         settings = "" if trial is None else export(run).text
-    if trial is not None and has_weights(run.store, trial):
-        if not run.store.holds(BEST_WEIGHTS, weights := run.store.read(weights_key(trial))):
-            run.store.write(BEST_WEIGHTS, weights)
-        run.store.write(BEST_SETTINGS, settings.encode())
+    if trial is None or not has_weights(run.store, trial):
+        return copied
+    if trial != copied and not run.store.holds(BEST_WEIGHTS, weights := run.store.read(weights_key(trial))):
+        run.store.write(BEST_WEIGHTS, weights)
+    run.store.write(BEST_SETTINGS, settings.encode())
+    return trial

@@ -201,6 +201,7 @@ def _comparison(verdict: Verdict, gain: Gain, length: str) -> str:
     else:
         scope = "The interval covers seed noise on this validation split only"
         scope += f", and allows for picking among {len(finalists)} finalists" if len(finalists) > 1 else ""
+        scope += ", and takes the one seed to be as noisy as the defaults'" if ours == len(finalists) == 1 else ""
     pooled = f" The runs of {verdict.looks} proofs count together." if verdict.looks > 1 else ""
     return (
         f"{finding}. Gain {figure(gain.gain, gain, '+')} ({interval(gain)}): fitness {figure(gain.fitness, gain)} "

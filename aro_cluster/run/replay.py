@@ -18,7 +18,7 @@ from aro_cluster.run.records import (
     TrialPassed,
     TrialStarted,
 )
-from aro_cluster.run.spec import DEFAULT_BUDGET, LARGEST_BUDGET, RunSpec
+from aro_cluster.run.spec import DEFAULT_BUDGET, RunSpec, is_budget
 from aro_cluster.search.history import Candidate
 from aro_cluster.search.search import STRATEGIES, Search
 from aro_cluster.search.space import Space
@@ -200,8 +200,7 @@ class Run:
 
     @property
     def has_budget(self) -> bool:
-        """False where only the time limits the run."""
-        return not (self.budget == LARGEST_BUDGET and self.time_limit)
+        return is_budget(self.budget, self.time_limit)
 
     @property
     def any_sound(self) -> bool:

@@ -125,4 +125,9 @@ class RunSpec(msgspec.Struct, frozen=True, kw_only=True):
         return None if self.time is None else seconds_in(self.time)
 
 
+def is_budget(budget: int, time_limit: float | None) -> bool:
+    """False where only the time limits a search."""
+    return not (budget == LARGEST_BUDGET and time_limit)
+
+
 SEARCH_KEYS = frozenset(RunSpec.__struct_encode_fields__) - {"options"}
