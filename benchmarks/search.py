@@ -27,12 +27,11 @@ from tuners.results import Match, PeerCache, play
 
 
 def matches(
-    suites: list[str], tasks: range, peers: list[str], variants: list[str], seeds: int, gp_seeds: int
+    suites: list[str], tasks: range, peers: list[str], variants: list[str], many: bool, seeds: int, gp_seeds: int
 ) -> list[Match]:
     found, is_recorded = [], RECORDED in suites
-    for workers, budgets in BUDGETS.items():
-        if (workers == 1) != is_recorded:
-            continue
+    for workers in (1,) if is_recorded else (4, 16) if many else (4,):
+        budgets = BUDGETS[workers]
         plays = {name: [max(budgets)] for name in peers} | dict.fromkeys(() if is_recorded else variants, budgets)
         plays["aro"] = LADDER[max(budgets) >= LADDER].tolist()
         found += [
@@ -76,6 +75,7 @@ def regrets(todo: list[Match], cache: PeerCache, lcbench: Path, jobs: int) -> di
 @click.option("--peer", "peers", multiple=True, type=click.Choice(PEERS), default=PEERS)
 @click.option("--tasks", "part", type=click.Choice(list(TASKS)), default="report")
 @click.option("--first", type=int, help="Only this many of the tasks.")
+@click.option("--many/--few", default=True, help="Whether the simulated suites are also played with 16 workers.")
 @click.option("--seeds", default=4)
 @click.option("--gp-seeds", default=1, help="GPSampler takes most of the time.")
 @click.option("--cache", type=click.Path(path_type=Path), default=Path(__file__).parent / "tuners/peers.jsonl")

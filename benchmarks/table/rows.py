@@ -28,7 +28,8 @@ MOVED = (
     *("box_gain", "class_gain", "object_gain", "anchor_ratio", "feature_drop"),
 )
 """They change no sample, so their trainings share the frozen backbone's outputs."""
-_REACH = 0.35
+REACH = 0.35
+"""The largest recorded move, as a share of the range."""
 _AUGMENTING = ("mosaic", "scale", "translate", "brightness")
 _SINGLE = (
     {"optimizer": "adamw"},
@@ -137,7 +138,7 @@ def gpu_scales() -> Iterator[Setting]:
 def hyperparameters() -> Iterator[Setting]:
     """The same changes on every dataset, in short trainings and in long ones on few images."""
     points = qmc.Sobol(len(MOVED), rng=0).random(64)
-    moves = [dict(zip(MOVED, (_REACH * (2 * each - 1)).round(2).tolist(), strict=True)) for each in points]
+    moves = [dict(zip(MOVED, (REACH * (2 * each - 1)).round(2).tolist(), strict=True)) for each in points]
     first = [{}, *moves[:16], *_SINGLE]
     for (epochs, images), changes in ((SHORT, first), (LONG, first), (SHORT, moves[16:])):
         for change, data in itertools.product(changes, DATASETS):

@@ -21,15 +21,18 @@ Regrets = dict[str, np.ndarray]
 
 def _budget_to_reach(curve: np.ndarray, target: float) -> float:
     falling = isotonic_regression(curve, increasing=False).x
-    return float(np.exp(np.interp(-target, -falling, np.log(LADDER[: len(curve)]))))
+    falling = falling[: np.count_nonzero(falling > target + 1e-9) + 1]
+    return float(np.exp(np.interp(-target, -falling, np.log(LADDER[: len(falling)]))))
 
 
 def training_needed(ours: np.ndarray, peer: np.ndarray, budget: int) -> float:
-    """The share of the budget in which we reach the peer's result. If we are behind, the inverse of its share."""
+    """Our cost as a share of the peer's, for the lesser of the results that the two have at this budget.
+
+    A peer that stalls is charged only up to there.
+    """
     ours, peer = ours[budget >= LADDER], peer[budget >= LADDER]
-    if ours[-1] <= peer[-1]:
-        return _budget_to_reach(ours, peer[-1]) / budget
-    return budget / _budget_to_reach(peer, ours[-1])
+    target = max(ours[-1], peer[-1])
+    return _budget_to_reach(ours, target) / _budget_to_reach(peer, target)
 
 
 def _with_interval(values: np.ndarray, form: str) -> str:

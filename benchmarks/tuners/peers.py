@@ -35,7 +35,7 @@ class Peer(ABC):
         self._costs: list[float] = []
 
     def suggest(self) -> Values | None:
-        if self._epochs_left < EPOCHS:
+        if self._epochs_left <= 0:  # A result that comes after the budget does not count.
             return None
         values = self._suggest()
         self._costs.append(self._problem.cost(values))

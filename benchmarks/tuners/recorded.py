@@ -8,7 +8,7 @@ from functools import cache
 import msgspec
 import numpy as np
 from table.learn import fit_work, scale_rows, with_starts
-from table.rows import DATASETS, MOVED, Axis, Setting, axes_of, read_table
+from table.rows import DATASETS, MOVED, REACH, Setting, read_table
 from table.surface import Surface
 
 from aro_cluster.search.space import Parameter, Space
@@ -29,16 +29,11 @@ def table_digest() -> str:
     return hashlib.sha256(msgspec.json.encode(surface().rows)).hexdigest()[:12]
 
 
-@cache
-def _axes(network: tuple[str, str], epochs: int, images: int) -> dict[str, Axis]:
-    axes = axes_of(TrainOptions(model=network[0], backbone=network[1], epochs=epochs), images)
-    return {name: each for name, each in axes.items() if name in MOVED}
-
-
 class Recorded(Problem):
     """The networks, sizes, lengths and hyperparameters that the table spans. A trial costs what its work does.
 
-    The defaults are `aro train`'s, or the nearest. A training of any length reports `EPOCHS` times.
+    The defaults are `aro train`'s, or the nearest. Hyperparameters are moves from the recipe, so that a peer keeps
+    the recipe's benefit at any length. A training of any length reports `EPOCHS` times.
     """
 
     def __init__(self, task: int) -> None:
@@ -50,12 +45,12 @@ class Recorded(Problem):
         sizes, lengths = [each.setting.imgsz for each in own], [each.setting.epochs for each in own]
         self.sizes = Parameter("imgsz", min(sizes), max(sizes), log=True, integer=True)
         self.lengths = Parameter("epochs", min(lengths), max(lengths), log=True, integer=True)
-        epochs = self.lengths.nearest(usual.epochs)
-        axes = _axes(self.networks[0], epochs, self.images)
         network = Parameter("network", choices=tuple(range(len(self.networks))))
-        self.space = Space([network, self.sizes, self.lengths, *(each.parameter for each in axes.values())])
-        self.defaults = {"network": 0, "imgsz": self.sizes.nearest(usual.imgsz), "epochs": epochs}
-        self.defaults |= {name: each.start for name, each in axes.items()}
+        self.space = Space(
+            [network, self.sizes, self.lengths, *(Parameter(each, -REACH, REACH) for each in MOVED)]
+        )
+        imgsz, epochs = self.sizes.nearest(usual.imgsz), self.lengths.nearest(usual.epochs)
+        self.defaults = {"network": 0, "imgsz": imgsz, "epochs": epochs} | dict.fromkeys(MOVED, 0.0)
 
     def scores(self, settings: Sequence[Values], epochs: np.ndarray) -> np.ndarray:
         trainings = list(map(self._setting, settings))
@@ -75,6 +70,7 @@ class Recorded(Problem):
         return values["epochs"] * self.images * of_image
 
     def _setting(self, values: Values) -> Setting:
-        network, epochs = self.networks[values["network"]], values["epochs"]
-        moves = {name: each.move_to(values[name]) for name, each in _axes(network, epochs, self.images).items()}
-        return Setting(self.data, *network, values["imgsz"], epochs, moves=moves)
+        moves = {name: values[name] for name in MOVED}
+        return Setting(
+            self.data, *self.networks[values["network"]], values["imgsz"], values["epochs"], moves=moves
+        )

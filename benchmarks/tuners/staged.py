@@ -2,15 +2,18 @@
 
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 from table.learn import learned
+from table.rows import MOVED, Axis, axes_of
 
 from aro_cluster.results.conclusion import conclusion_of
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.synthetic import generate
+from aro_detector.config.settings import TrainOptions
 from tuners.problems import EPOCHS, Values
 from tuners.recorded import Recorded, surface
 
@@ -20,13 +23,22 @@ from staged_world import World
 _TRAINERS = "aro_cluster.trainers.staged"
 
 
+@cache
+def _axes(model: str, backbone: str, epochs: int, images: int) -> dict[str, Axis]:
+    return axes_of(TrainOptions(model=model, backbone=backbone, epochs=epochs), images)
+
+
 class _RecordedWorld(World):
     def __init__(self, problem: Recorded) -> None:
         super().__init__()
         self._problem = problem
 
     def setting(self, values: Values) -> Values:
-        return {**values, "network": self._problem.networks.index((values["model"], values["backbone"]))}
+        """A trial's values, as the problem names them."""
+        network = values["model"], values["backbone"]
+        axes = _axes(*network, values["epochs"], self._problem.images)
+        moves = {name: axes[name].move_to(values[name]) if name in axes else 0 for name in MOVED}
+        return {**values, **moves, "network": self._problem.networks.index(network)}
 
     def pace(self, values: Values) -> float:
         return self._problem.seconds(self.setting(values)) / values["epochs"]

@@ -184,6 +184,12 @@ def test_the_training_needed_by_a_tuner_that_is_simply_faster(speed, share):
     assert training_needed(-np.log(speed * LADDER), -np.log(LADDER), 50) == pytest.approx(share)
 
 
+def test_a_peer_that_stalls_is_charged_only_until_then():
+    from tuners.comparison import LADDER, training_needed
+
+    assert training_needed(-np.log(LADDER), -np.log(LADDER.clip(max=4)), 50) == pytest.approx(1)
+
+
 def test_the_proof_benchmark():
     rows = table_of("proof.py", "--budget", 20, "--runs", 10, "--shape", "any")
     noise, gain = (float(row["20"].split("%")[0]) for row in rows)

@@ -55,3 +55,11 @@ def test_an_arm_runs_once_on_its_own_cores_and_a_failed_one_again(scenes, tmp_pa
     table = CliRunner().invoke(benchmark.main, ["table", *results]).output
     assert "| 0.600 in 1.5 min | 0.400 in 1.5 min | 0.300 in 1.5 min |" in table
     assert "| 1.50 over 1 | 1.00 over 1 | 0.75 over 1 |" in table
+
+
+def test_a_dataset_on_which_the_peer_scores_nothing_does_not_swamp_the_mean(capsys):
+    from head_to_head import Line, Scores, print_lines
+
+    scores = {("a", "aro"): 0.2, ("a", "ultralytics"): 0.001, ("b", "aro"): 0.6, ("b", "ultralytics"): 0.399}
+    print_lines([Line(*key, 20, 1, {"test": Scores(0, score)}, 1200) for key, score in scores.items()])
+    assert "| 2.00 over 2 | 1.00 over 2 |" in capsys.readouterr().out
