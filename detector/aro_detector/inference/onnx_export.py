@@ -48,9 +48,21 @@ def _without_idle_masks() -> AbstractContextManager[object]:
     return nullcontext()
 
 
+def _gelu(x: Any, approximate: str = "none") -> Any:
+    """In the order of operations that onnxruntime fuses into one, which the exporter's own is not."""
+    from onnxscript import opset18 as op
+
+    if approximate == "none":
+        curve = op.Erf(op.Div(x, math.sqrt(2)))
+    else:
+        curve = op.Tanh(op.Mul(op.Add(x, op.Mul(op.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi)))
+    return op.Mul(op.Mul(x, 0.5), op.Add(curve, 1.0))
+
+
 def exported(model: nn.Module, images: Tensor, **options: Any) -> torch.onnx.ONNXProgram:
     """Export a network whose input is `images`, with further options of torch's exporter."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    options["custom_translation_table"] = {torch.ops.aten.gelu.default: _gelu}
     # The warnings are about torch's own internals.
     with warnings.catch_warnings(action="ignore"), without_shape_checks(), _without_idle_masks():
         program = torch.onnx.export(

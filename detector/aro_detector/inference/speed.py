@@ -22,7 +22,7 @@ from aro_detector.training.weights import Weights
 
 _BUSY_CORES = 0.5
 """A time that was taken beside more other work than this is too long to keep."""
-_VERSION = 1
+_VERSION = 2
 """Raise it when a network's layers or the way of timing change, so that the cache's figures are left behind."""
 
 
