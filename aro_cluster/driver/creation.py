@@ -17,7 +17,9 @@ from aro_cluster.search import StrategyName
 from aro_cluster.search.proof_size import LEAST_BUDGET
 from aro_cluster.search.stopping import stop_epochs_for
 from aro_cluster.trainers import user_code
+from aro_cluster.trainers.built_in import BuiltInTrainer
 from aro_cluster.trainers.kinds import trainer_kind
+from aro_cluster.trainers.network_conditions import check_network_conditions
 from aro_cluster.trainers.specs import stored_form
 from aro_cluster.trainers.staged.choices import is_staged
 from aro_cluster.trainers.staged.levers import WEIGHTS_FOLDER, has_limit, measured
@@ -65,6 +67,8 @@ def create_or_reopen(
         if is_staged(spec):
             levers, starts = within
             parameters, defaults = StagedValues(spec, levers, dataset.summary).space(levers.defaults)
+    if not run and kind is BuiltInTrainer:
+        check_network_conditions(spec, levers, note)
     if start:
         key = content_key(WEIGHTS_FOLDER, start.data, start.suffix)
         spec = spec.with_options(weights=key, model=start.model)

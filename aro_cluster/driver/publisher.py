@@ -51,7 +51,8 @@ class Publisher:
             self._trials_written, self._verdicts_written = len(ended), verdicts
 
     def write_best(self) -> None:
-        self._best_written = copy_best(self._run, self._best_written)
+        copied, self._best_written = self._best_written, None  # After a failed write, either may be there.
+        self._best_written = copy_best(self._run, copied)
 
     def keep_writing(self, leaving: threading.Event) -> None:
         pause = 0.0

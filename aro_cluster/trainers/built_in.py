@@ -19,12 +19,10 @@ from aro_cluster.run.spec import RunSpec
 from aro_cluster.search.staged.beliefs import table_of, work_of
 from aro_cluster.search.staged.levers import LEVERS, NETWORK_KEYS
 from aro_cluster.trainers import FITTED_LENGTH, Assignment, RunTrainer, StartingFile, Values
-from aro_cluster.trainers.conditions import Needs, needs_of
 from aro_cluster.trainers.space import SpaceAndDefaults, read_space
 from aro_cluster.trainers.staged.choices import choices_of, is_staged
 from aro_cluster.trainers.staged.length import LengthFitter
 from aro_datasets.dataset.shards import ShardedDataset
-from aro_datasets.errors import AroError
 from aro_datasets.schema import Summary
 from aro_datasets.storage.store import open_store
 from aro_detector.config.hyperparameters import HYPERPARAMETERS, hyperparameters_of
@@ -51,8 +49,6 @@ def detector_space(spec: RunSpec, images: int | None = None, levers: Values | No
     """
     options: TrainOptions = BuiltInTrainer.settings(spec, levers)
     declared, written = hyperparameters_of(options.architecture), spec.space
-    for name, entry in written.items():
-        _refuse_unknown_networks(name, needs_of(name, entry, declared))
     if is_staged(spec):
         of_others = {*LEVERS, *(each.name for each in HYPERPARAMETERS)} - declared.keys()
         written = {name: entry for name, entry in written.items() if name not in of_others}
@@ -60,17 +56,6 @@ def detector_space(spec: RunSpec, images: int | None = None, levers: Values | No
     for name, value in options.recipe_values(images, None if levers else spec.proof_epochs).items():
         declared[name] = _with_default(declared[name], value)
     return read_space(written, declared, {name: getattr(options, name) for name in NETWORK_KEYS})
-
-
-def _refuse_unknown_networks(name: str, needs: Needs) -> None:
-    """A misspelt name would leave the entry out of every trial."""
-    try:
-        for model in needs.get("model", ()):
-            TrainOptions(model=str(model))
-        for backbone in needs.get("backbone", ()):
-            TrainOptions(backbone=str(backbone))
-    except AroError as error:
-        raise AroError(f"{name}: in `when`: {error}") from error
 
 
 def start_of(options: TrainOptions) -> StartingFile | None:

@@ -11,10 +11,9 @@ import numpy as np
 
 from aro_cluster.run.spec import RunSpec
 from aro_cluster.search.staged.beliefs import score_belief, table_of
-from aro_cluster.search.staged.levers import NETWORK_KEYS, Levers, Network, Regime, Shortfall, Work
+from aro_cluster.search.staged.levers import Levers, Network, Regime, Shortfall, Work
 from aro_cluster.trainers import StartingFile
 from aro_cluster.trainers.built_in import BuiltInTrainer, start_of
-from aro_cluster.trainers.conditions import Declared, Needs, needs_of
 from aro_cluster.trainers.staged.choices import SIZES, Choices, choices_of, is_staged
 from aro_cluster.trainers.staged.knowledge import knowledge, unit_length, unit_size
 from aro_datasets.errors import AroError, refuse_unknown
@@ -79,8 +78,6 @@ def measured(spec: RunSpec, dataset: Dataset, own: StartingFile | None, note: Ca
         name: each for options, _ in kept for name, each in hyperparameters_of(options.architecture).items()
     }
     _refuse_idle(spec, kept[0][0], set(declared))
-    for name in _for_other_networks(spec, networks, declared):
-        note(f"The space's {name} is left out: its `when` holds for none of the networks that are searched.")
 
     def levers(regime: Regime, limited: bool) -> Levers:
         units = unit_size(box_side), unit_length(dataset.summary.splits["train"].images)
@@ -166,14 +163,6 @@ def _best_expected(levers: Levers) -> Regime:
         if size in levers.sizes and size <= most
     ]
     return regimes[score_belief(levers, []).mean(table_of(regimes)).argmax()]
-
-
-def _for_other_networks(spec: RunSpec, networks: list[Network], declared: Declared) -> list[str]:
-    def holds(needs: Needs, network: Network) -> bool:
-        return all(getattr(network, key) in needs[key] for key in NETWORK_KEYS if key in needs)
-
-    needs = {name: needs_of(name, entry, declared) for name, entry in spec.space.items()}
-    return [name for name in needs if not any(holds(needs[name], each) for each in networks)]
 
 
 def _refuse_idle(spec: RunSpec, options: TrainOptions, declared: set[str]) -> None:
