@@ -49,6 +49,9 @@ class World:
 
     epoch_seconds: float = 20
     """Of the default network at 320 px."""
+    fixed_share: float = 0.05
+    """The part of those that is the same at every size."""
+    device: str = "toy"
     levels: dict = field(default_factory=lambda: {"dinov2": 0.6})
     """By a part of the backbone's name. The others reach 0.5."""
     lr_effect: float = 0.05
@@ -72,7 +75,7 @@ class World:
 
     def pace(self, values):
         work = gflops(values["backbone"], values["imgsz"]) / gflops("dinov2", 320)
-        return self.epoch_seconds * (0.05 + 0.1 * (values["imgsz"] / 320) ** 2 + 0.85 * work)
+        return self.epoch_seconds * (self.fixed_share + 0.1 * (values["imgsz"] / 320) ** 2 + 0.85 * work)
 
     def curve(self, values, rng):
         score = self.true_score(values) + rng.normal(0, self.noise)
@@ -117,4 +120,6 @@ class World:
             length = fitter.length(length, len(times), sum(times)) if fitter else length
         scores = self.curve(values | {"epochs": length}, rng)
         curve = [{"fitness": score, "seconds": each} for score, each in zip(scores, times, strict=True)]
-        return TrialEnded(assignment.trial, "complete", curve, self.now + sum(times), [Hardware("toy", 1, "fp32")])
+        return TrialEnded(
+            assignment.trial, "complete", curve, self.now + sum(times), [Hardware(self.device, 1, "fp32")]
+        )

@@ -57,6 +57,6 @@ def _staged(run: Run, assignment: Assignment) -> Assignment:
     if started.spare is None or not run.time_limit:
         return assignment
     least, most = run.levers.epochs
-    lengths = least, min(math.ceil(STRETCH * assignment.epochs), most)
+    lengths = 1 if least == most else least, min(math.ceil(STRETCH * assignment.epochs), most)
     seconds = run.time_limit - started.spare - run.seconds_used(time.time())
     return replace(assignment, seconds=seconds, lengths=lengths)

@@ -25,7 +25,8 @@ _LEAST_OF_THE_RESULT = 0.5
 """Another round needs this share of what the present result took to train."""
 _GROWTH_OF_DEFAULTS, _MOST_LOST_ROUNDS, _TIME_TO_ASK = 4, 2, 1.5
 _RIGID_SHARE = 0.9
-"""The share of the time that is planned, where a training that proves slow cannot be made shorter."""
+"""The share of the time that is planned, where the length is fixed."""
+_RIGID_OVERRUN = 0.03
 _MOST_PLANNED = 10_000
 
 
@@ -60,11 +61,13 @@ class Stages:
     def spare(self, candidate: Candidate) -> float | None:
         """For a trial that fits its length to the time, the seconds that it must leave."""
         run, (least, most) = self._run, self._levers.epochs
-        if not run.time_limit or least == most or not self._is_finalist(candidate):
+        if not run.time_limit or not self._is_finalist(candidate):
             return None
-        # The waves still to come get as much time as this one.
         proof, left = self._staged.proofs[-1], self._left()
         begun = sum(map(len, list(proof.arms.values())[1:]))
+        if least == most:  # A fixed length gives way only where no final training would end otherwise.
+            return spare_seconds(run) - _RIGID_OVERRUN * run.time_limit if begun < left.slots else None
+        # The waves still to come get as much time as this one.
         waves = math.ceil(proof.size.seeds / left.slots) - begun // left.slots
         return spare_seconds(run) + left.seconds * (1 - 1 / waves)
 
@@ -126,6 +129,8 @@ class Stages:
             return self._untuned("race", regime)
         if staged.running:
             return None
+        if regime := outlook.timing([run.regime(trial) for trial in run.started]):
+            return self._untuned("race", regime)
         if small := outlook.tuning():
             self._begin_tuning(outlook, *small)
         else:

@@ -111,6 +111,8 @@ def _what_was_compared(run: Run, defaults: int, winner: int) -> str:
     assert levers
     theirs, ours = (run.regime(trial) for trial in (defaults, winner))
     text = f" The result is {levers.described(ours)}."
+    if ours.epochs < levers.epochs[0]:
+        text += f" It trained more slowly than forecast, so {levers.epochs[0]} epochs did not fit in the time."
     if levers.defaults_are_limited:
         text += " The usual defaults are outside the limit or the space, so the nearest stand in for them."
     if theirs != levers.defaults:

@@ -226,6 +226,33 @@ def test_a_fixed_training_that_cannot_fit_says_what_time_it_needs(search, tmp_pa
     assert (result(run)["imgsz"], result(run)["epochs"], run.course.finished) == (640, 50, True)
 
 
+class SlowWhenLarge(World):
+    def pace(self, values):
+        return super().pace(values) * (2 if values["epochs"] == 40 else 1)
+
+
+def test_a_fixed_length_that_proves_too_slow_is_shortened_and_not_lost(search):
+    _, run = search(SlowWhenLarge(60), time="20m", epochs=40)
+    conclusion = conclusion_of(run)
+    assert (run.course.finished, run.is_proof(conclusion.exported_trial)) == (True, True)
+    assert 15 < result(run)["epochs"] < 40
+    assert "40 epochs did not fit in the time" in conclusion.summary
+    assert run.seconds_used() < 1.04 * 20 * 60
+
+
+def test_what_a_fixed_length_leaves_is_spent_on_tuning(search):
+    _, run = search(time="13m", epochs=40, imgsz=640)
+    assert (result(run)["epochs"], len(run.search.history.rows) > 5) == (40, True)
+    assert run.seconds_used() > 0.9 * 13 * 60
+
+
+@pytest.mark.parametrize(("fixed_share", "device"), [(0.005, "toy (cpu)"), (0.6, "toy (cpu)"), (0.6, "toy")])
+def test_the_final_size_is_timed_on_machines_unlike_the_recorded_ones(search, fixed_share, device):
+    _, run = search(World(20, fixed_share, device), time="20m")
+    final = conclusion_of(run).exported_trial
+    assert 0.7 < run.length(final) / run.planned_length(final) < 1.45
+
+
 def test_the_largest_budget_is_a_budget(search):
     _, run = search(budget=100_000, plateau=3, imgsz=96, epochs=5)
     assert run.course.finished

@@ -19,7 +19,7 @@ _SHARED, _OWN = Shortfall(1.0, 0.5, 0.5), Shortfall(0.1, 0.2, 0.35)
 _ROUGHNESS, _NOISE, _MISFIT = 0.04, 0.02, 0.1
 """What the formula misses nearby, the noise of a seed, and more noise for each unit that a trial falls short."""
 _PACE, _PACE_OF_NETWORK, _PACE_ROUGHNESS, _PACE_NOISE = 10.0, 0.2, 0.1, 0.08
-_PACE_BY_SIZE = {True: 0.1, False: 0.5}
+_PACE_BY_SIZE = {True: 0.3, False: 0.5}
 """The work was measured on CPUs. A GPU may take as long for a small image as for a large one."""
 _REACH = np.array([0.7, 1.2])
 """Regimes are near each other within this much of the logarithms of size and length."""

@@ -1,6 +1,7 @@
 """How a staged search spends what is left: on a racing trial, on tuning, or on the final trainings."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -27,7 +28,7 @@ _SEEDS_LOSS = 0.01
 """What more final seeds may cost the result, by making each smaller."""
 _FULL_DEFAULTS, _CUT_DEFAULTS = 0.21, 0.04
 """The most that one training of the defaults takes in full, and what it gets if it must be cut."""
-_MOST_FOR_NOISE = 0.15
+_MOST_FOR_NOISE, _MOST_FOR_TIMING = 0.15, 0.08
 _FINAL_SHARE = 0.5
 """The most that the final trainings take, where there is tuning."""
 _TUNING_TRIALS = (40, 24, 12)
@@ -186,12 +187,27 @@ class Outlook:
         gains = worth + slope * np.log1p(-cost[trials])
         return self._regime(trials[gains.argmax()]) if gains.max() > 0 else None
 
+    def timing(self, tried: Sequence[Regime]) -> Regime | None:
+        """A short trial at half the final size or more, if the final training's time rests on smaller ones.
+
+        How the time grows with the size differs severalfold between machines.
+        """
+        final = self.final()
+        network, size, _ = final.regime
+        near = (self.regimes[:, 0] == network) & (2 * self.regimes[:, 1] >= size)
+        if self.share_of(final) < _FINAL_SHARE or any(near[self.at(each)] for each in tried):
+            return None
+        row = self._best(near & (self.regimes[:, 2] >= min(2, self.levers.epochs[1])), self.wall, 0)
+        return self._regime(row) if 0 < self.wall[row] <= _MOST_FOR_TIMING else None
+
     def tuning(self) -> Small | None:
         """The regime to tune in, unless the final trainings would make more of that compute."""
-        final = self.final(_FINAL_SHARE)
+        final, whole = self.final(_FINAL_SHARE), self.final()
+        if (loss := self.score(whole.regime) - self.score(final.regime)) > TUNING_GAIN:
+            if whole.regime.epochs < self.levers.epochs[1]:
+                return None
+            final, loss = whole, 0  # It can be no longer, so what it leaves is to spare.
         score, room = self.score(final.regime), 1 - self.share_of(final)
-        if (loss := self.score(self.final().regime) - score) > TUNING_GAIN:
-            return None
         smaller = (self.regimes[:, 0] == final.regime.network) & (self.regimes <= final.regime).all(1)
         for trials in _TUNING_TRIALS + _FEWEST_TRIALS * (loss <= 0):
             row = self._best(smaller, cost := self.share(trials), room)
