@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from aro_cluster.tune.scheduler import AROScheduler
     from aro_cluster.tune.searcher import AROSearch
 
-__version__ = "0.6.0"
+__version__ = "0.6.1"
 __all__ = ["AROScheduler", "AROSearch", "__version__"]
 
 

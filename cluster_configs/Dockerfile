@@ -1,4 +1,4 @@
-# From a clone: docker build -f cluster_configs/Dockerfile -t aro-cluster:0.6.0 .
+# From a clone: docker build -f cluster_configs/Dockerfile -t aro-cluster:0.6.1 .
 # Torch's wheel brings CUDA, so a node needs only the NVIDIA driver.
 FROM python:3.14-slim
 # KubeRay's probes use wget, and torch.compile a C compiler.

@@ -162,9 +162,9 @@ def fit_openings(tasks: dict[tuple, dict[str, float]]) -> list[dict[str, float]]
     """Picks changes greedily, each for what it adds to the best of those before it (Wistuba and others, 2015)."""
     keys = [key for key in dict.fromkeys(itertools.chain(*tasks.values())) if '"lr"' in key]
     keys = [key for key in keys if all(key in gains for gains in tasks.values())]
-    table = np.array([[gains.get(key, 0) for gains in tasks.values()] for key in keys]).reshape(
-        -1, len(tasks) or 1
-    )
+    if len(keys) <= len(MOVED):  # The best of so few would be luck.
+        return []
+    table = np.array([[gains[key] for gains in tasks.values()] for key in keys])
     best, chosen = np.zeros(table.shape[1]), []
     while len(chosen) < _OPENINGS and (table > best).any():
         index = np.maximum(table, best).sum(1).argmax()

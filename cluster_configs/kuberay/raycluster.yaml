@@ -16,7 +16,7 @@ spec:
         restartPolicy: Never
         containers:
           - name: head
-            image: aro-cluster:0.6.0
+            image: aro-cluster:0.6.1
             envFrom: [{secretRef: {name: aro-s3}}]
             resources:
               requests: {cpu: "2", memory: 8Gi}
@@ -33,7 +33,7 @@ spec:
           tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
           containers:
             - name: worker
-              image: aro-cluster:0.6.0
+              image: aro-cluster:0.6.1
               envFrom: [{secretRef: {name: aro-s3}}]
               env: [{name: ARO_CACHE_DIR, value: /cache}]
               volumeMounts: [{name: cache, mountPath: /cache}]

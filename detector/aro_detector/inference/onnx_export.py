@@ -50,8 +50,9 @@ def _without_idle_masks() -> AbstractContextManager[object]:
 
 def _gelu(x: Any, approximate: str = "none") -> Any:
     """In the order of operations that onnxruntime fuses into one, which the exporter's own is not."""
-    from onnxscript import opset18 as op
+    from onnxscript import opset18
 
+    op: Any = opset18  # Its annotations leave out plain numbers.
     if approximate == "none":
         curve = op.Erf(op.Div(x, math.sqrt(2)))
     else:
