@@ -1,6 +1,7 @@
 """Staged searches in a made-up world, whose best choices are known."""
 
 import msgspec
+import numpy as np
 import pytest
 
 from aro_cluster.report import render
@@ -10,6 +11,7 @@ from aro_cluster.results.status import current_status
 from aro_cluster.results.tables import Tables
 from aro_cluster.run.replay import Run
 from aro_cluster.run.spec import seconds_in
+from aro_cluster.search.staged.beliefs import loss_terms
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.errors import AroError
 from staged_world import World, gflops
@@ -265,3 +267,8 @@ def test_slow_starts_of_trials_do_not_make_large_sizes_seem_cheap(search, epoch_
     assert (run.is_proof(final), run.course.finished) == (True, True)
     assert run.length(final) > 0.6 * run.planned_length(final)
     assert run.ended[final].seconds > 0.55 * 20 * 60
+
+
+def test_pixels_make_up_for_no_epochs_once_the_objects_are_large():
+    small, large, larger = loss_terms(np.array([[2, 4], [0.5, 4], [0.2, 4]]), (1, 1, 1))[:, 1]
+    assert (small, large, larger) == pytest.approx((8, 2.4, 2.4))

@@ -21,6 +21,8 @@ _ROUGHNESS, _NOISE, _MISFIT = 0.04, 0.02, 0.1
 _PACE, _PACE_OF_NETWORK, _PACE_ROUGHNESS, _PACE_NOISE = 10.0, 0.2, 0.1, 0.08
 _PACE_BY_SIZE = {True: 0.3, False: 0.5}
 """The work was measured on CPUs. A GPU may take as long for a small image as for a large one."""
+_AMPLE = 0.6
+"""The size's unit over the size at which objects count as large. Only one recorded training lies beyond it."""
 _REACH = np.array([0.7, 1.2])
 """Regimes are near each other within this much of the logarithms of size and length."""
 
@@ -66,10 +68,10 @@ def table_of(regimes: Sequence[Regime]) -> Array:
 def loss_terms(ratios: Array, powers: Sequence[float]) -> Array:
     """How often a shortfall's size and length count, for rows of their units over their values.
 
-    A short training loses more where the objects are small.
+    A short training loses more where the objects are small. Once they are large, pixels make up for no epochs.
     """
     size, length = ratios.T
-    return np.column_stack([size ** powers[0], length ** powers[1] * size ** powers[2]])
+    return np.column_stack([size ** powers[0], length ** powers[1] * size.clip(min=_AMPLE) ** powers[2]])
 
 
 def score_belief(
