@@ -251,8 +251,10 @@ def test_what_a_fixed_length_leaves_is_spent_on_tuning(search):
 @pytest.mark.parametrize(("fixed_share", "device"), [(0.005, "toy (cpu)"), (0.6, "toy (cpu)"), (0.6, "toy")])
 def test_the_final_size_is_timed_on_machines_unlike_the_recorded_ones(search, fixed_share, device):
     _, run = search(World(20, fixed_share, device), time="20m")
-    final = conclusion_of(run).exported_trial
-    assert 0.7 < run.length(final) / run.planned_length(final) < 1.45
+    final = run.regime(conclusion_of(run).exported_trial)
+    raced = [run.regime(trial) for trial in run.started if not run.is_proof(trial)]
+    assert 2 * max(each.imgsz for each in raced if each.network == final.network) >= final.imgsz
+    assert 0.9 < run.seconds_used() / (20 * 60) < 1.04
 
 
 def test_the_largest_budget_is_a_budget(search):
