@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from start_rows import append_line
 
+from aro_cluster.trainers.staged.values import moved
 from aro_datasets.dataset.shards import open_dataset
 from aro_datasets.schema import Dataset, Sample
 from aro_detector.config.settings import Source, TrainOptions, TrainSettings
@@ -82,7 +83,7 @@ def _settings(setting: Setting, images: int) -> TrainSettings:
     )
     values, axes = options.recipe_values(images), axes_of(options, images)
     for name, move in setting.moves.items():
-        values[name] = move if isinstance(move, str) else axes[name].moved(move)
+        values[name] = move if isinstance(move, str) else moved(*axes[name], move)
     return TrainSettings(**options.train_options(), hyperparameters=values, source=Source(recipe_values={}))
 
 

@@ -89,9 +89,6 @@ class Axis(NamedTuple):
     parameter: Parameter
     start: float
 
-    def moved(self, move: float) -> float:
-        return self.parameter.decode(self.parameter.encode(self.start) + move)
-
     def move_to(self, value: float) -> float:
         return self.parameter.encode(self.parameter.nearest(value)) - self.parameter.encode(self.start)
 

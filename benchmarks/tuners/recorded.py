@@ -54,11 +54,10 @@ class Recorded(Problem):
 
     def scores(self, settings: Sequence[Values], epochs: np.ndarray) -> np.ndarray:
         trainings = list(map(self._setting, settings))
+        finals = surface().fitness(trainings)[:, None]
         if epochs.tolist() == [EPOCHS]:
-            return surface().fitness(trainings)[:, None]
-        return surface().fitness(trainings)[:, None] * [
-            surface().course(each, epochs / EPOCHS) for each in trainings
-        ]
+            return finals
+        return finals * [surface().course(each, epochs / EPOCHS) for each in trainings]
 
     def cost(self, values: Values) -> float:
         return self.seconds(values) / self.seconds(self.defaults)
